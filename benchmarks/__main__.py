@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 import nnkit as nk
 
 from .contenders import OURS, PEERS, installed
-from .race import Arena
+from .race import Arena, usable_cores
 from .rows import GPU_ROWS
 from .tables import TABLES, Report
 from .workloads import SPEED_ROWS
@@ -75,14 +75,13 @@ def _gpu_obstacle(options: argparse.Namespace) -> str:
 
 def main() -> int:
     """Run what the command line selects, and return the exit status."""
-    can_pin = hasattr(os, "sched_setaffinity")
-    cores = sorted(os.sched_getaffinity(0) if can_pin else range(os.cpu_count() or 1))
+    cores = usable_cores()
     options = _parser(len(cores)).parse_args()
     on_gpu = options.device == "cuda"
     if on_gpu and (obstacle := _gpu_obstacle(options)):
         print(obstacle, file=sys.stderr)
         return 1
-    if can_pin:  # workers inherit this, and it is the only limit that JAX obeys
+    if hasattr(os, "sched_setaffinity"):  # workers inherit it, and JAX obeys no other limit
         os.sched_setaffinity(0, cores[: options.threads])
     usual = [name for name in PEERS if not (options.quick and name == "torch-compile")]
     peers = [name for name in options.contenders or usual if name != OURS]

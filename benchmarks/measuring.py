@@ -64,7 +64,11 @@ class Bench:
         while sum(times) < turn_seconds:
             times.append(self._seconds(self.tasks[row]))
         # The first call also wakes the threads and refills the caches.
-        return [seconds / WORKLOADS[row.workload].steps_a_call for seconds in times[1:] or times]
+        return [seconds / WORKLOADS[row.workload].steps(row) for seconds in times[1:] or times]
+
+    def take_turns(self, turn_seconds: float) -> list[list[float]]:
+        """A turn for each row that is ready."""
+        return [self.take_turn(row, turn_seconds) for row in self.tasks]
 
     def compile_cost(self, row: Row) -> tuple[float, int]:
         """In a fresh process: seconds spent compiling, and compilations that other sizes add."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -16,6 +17,13 @@ from .workloads import WORKLOADS
 
 _ROUNDS_FOR_ALL = 2
 _CLEARLY_SLOWER = 1.4
+_SHORT_ROUNDS, _SHORT_TURN_SECONDS = 3, 0.015
+
+
+def usable_cores() -> list[int]:
+    """Those that this process may run on."""
+    can_pin = hasattr(os, "sched_getaffinity")
+    return sorted(os.sched_getaffinity(0) if can_pin else range(os.cpu_count() or 1))
 
 
 class Arena(ExitStack):
@@ -51,6 +59,18 @@ class Arena(ExitStack):
         """nnkit's median seconds for each of `rows`, whose results its eager mode must confirm."""
         self._prepare(rows, [OURS_EAGER])
         return list(self._race([(OURS, row) for row in rows]).values())
+
+    def side_by_side(self, rows: list[Row], peers: Sequence[str]) -> list[list[float]]:
+        """For each row the median seconds of nnkit, then of the peers, from a few short turns."""
+        times: dict[str, list[list[float]]] = {
+            name: [[] for _ in rows] for name in self._prepare(rows, peers)
+        }
+        for _ in range(min(self.rounds, _SHORT_ROUNDS)):
+            for name, columns in times.items():
+                turns = self._worker(name).call("take_turns", _SHORT_TURN_SECONDS)
+                for column, turn in zip(columns, turns, strict=True):
+                    column += turn
+        return [list(map(statistics.median, row)) for row in zip(*times.values(), strict=True)]
 
     def _prepare(self, rows: list[Row], others: Sequence[str]) -> list[str]:
         """Set `rows` up in all processes at once, and give the contenders that can run them."""

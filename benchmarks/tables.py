@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from . import rows
 from .contenders import OURS, installed
+from .markdown import heading, line, ms
 from .measuring import CAN_MEASURE_MEMORY
 from .race import Arena
 from .rows import Row
@@ -45,7 +46,7 @@ class Report:
                         usable.append(peer)
                     else:
                         print(f"Skipping {peer}: no build of it that can use the GPU is installed.")
-        _heading(
+        heading(
             "Both passes on the GPU: median ms in float32, without TF32",
             "Work | Size | nnkit | Fastest peer | Ratio | Target | Result | Other peers",
         )
@@ -58,19 +59,19 @@ class Report:
     def _gpu_line(self, row: Row, rivals: Sequence[str], usable: list[str], target: float) -> None:
         if not (present := [name for name in rivals if name in usable]):
             (ours,) = self.arena.against_itself([row])
-            _line(row.workload, row.size, _ms(ours), "", "", f"{target}x", "", "")
+            line(row.workload, row.size, ms(ours), "", "", f"{target}x", "", "")
             return
         ours, peers, ratio = self._standings(row, present)
         # A peer that is absent might have been the faster one.
         verdict = _verdict(ratio >= target) if ratio < target or len(peers) == len(rivals) else ""
         shown = peers[0], f"{ratio:.2f}x", f"{target}x", verdict, "; ".join(peers[1:])
-        _line(row.workload, row.size, _ms(ours), *shown)
+        line(row.workload, row.size, ms(ours), *shown)
 
     def _standings(self, row: Row, names: Sequence[str]) -> tuple[float, list[str], float]:
         """Our seconds, the peers' times as text from the fastest on, and its ratio to ours."""
         seconds = self.arena.against_peers(row, names)
         ours = seconds.pop(OURS)
-        peers = [f"{_ms(t)} {name}" for name, t in sorted(seconds.items(), key=lambda p: p[1])]
+        peers = [f"{ms(t)} {name}" for name, t in sorted(seconds.items(), key=lambda p: p[1])]
         return ours, peers, min(seconds.values(), default=0) / ours
 
     def _picked(self, sizes: Iterable[Item]) -> list[Item]:
@@ -83,7 +84,7 @@ class Report:
             yield
         except ContenderError as error:
             self.failed = True
-            _line(*label, "**failed**")
+            line(*label, "**failed**")
             print(error, file=sys.stderr)
 
     def _matrix_rate(self) -> float:
@@ -96,7 +97,7 @@ class Report:
 
     def _speed(self, workloads: Sequence[str]) -> None:
         matrix_rate = self._matrix_rate()
-        _heading(
+        heading(
             f"Speed: median ms in float32 on {self.arena.threads} threads, where a large matrix "
             f"product reaches {matrix_rate:.0f} GFLOP/s",
             "Work | Size | nnkit | Fastest peer | Ratio | Target | GFLOP/s | Share of matrix rate "
@@ -111,10 +112,10 @@ class Report:
         ours, peers, ratio = self._standings(row, self.peers)
         rate = gigaflop(row) / ours
         passed = ratio >= target or rate >= rows.PASSING_SHARE_OF_MATRIX_RATE * matrix_rate
-        _line(
+        line(
             row.workload,
             row.size,
-            _ms(ours),
+            ms(ours),
             *([peers[0], f"{ratio:.2f}x"] if peers else ["", ""]),
             f"{target}x",
             *([f"{rate:.0f}", f"{rate / matrix_rate:.0%}"] if rate else ["", ""]),
@@ -123,7 +124,7 @@ class Report:
         )
 
     def _variants(self) -> None:
-        _heading(
+        heading(
             "What the LSTM's options cost: median ms",
             "Option | Size | With | Without | Extra | Target | Result",
         )
@@ -133,10 +134,10 @@ class Report:
                     [Row("lstm", size, variant) for variant in ("", *rows.VARIANTS)]
                 )
                 for variant, seconds in zip(rows.VARIANTS, others, strict=True):
-                    _line(variant, size, *_extra_cost(seconds, plain, rows.MOST_VARIANT_COST))
+                    line(variant, size, *_extra_cost(seconds, plain, rows.MOST_VARIANT_COST))
 
     def _odd(self) -> None:
-        _heading(
+        heading(
             "The LSTM at odd sizes",
             "Size | GFLOP/s | Round size | Its GFLOP/s | Share | Target | Result",
         )
@@ -147,10 +148,10 @@ class Report:
                 rate, full = (gigaflop(row) / t for row, t in zip(pair, seconds, strict=True))
                 share, least = rate / full, rows.LEAST_ODD_RATE
                 shares = f"{share:.0%}", f"{least:.0%}"
-                _line(odd, f"{rate:.0f}", even, f"{full:.0f}", *shares, _verdict(share >= least))
+                line(odd, f"{rate:.0f}", even, f"{full:.0f}", *shares, _verdict(share >= least))
 
     def _ragged(self) -> None:
-        _heading(
+        heading(
             "The LSTM on rows of very different lengths, and on as many steps in equal rows: ms",
             "Size | Lengths | Real steps | Ragged | Equal | Extra | Target | Result",
         )
@@ -161,7 +162,7 @@ class Report:
                 ragged, equal = self.arena.against_itself(
                     [Row("lstm", size, "ragged"), Row("lstm", (size[0], steps, *size[2:]))]
                 )
-                _line(
+                line(
                     size,
                     f"{lengths.min()} to {lengths.max()}",
                     f"{lengths.mean() / size[1]:.0%}",
@@ -170,17 +171,17 @@ class Report:
 
     def _embedding(self) -> None:
         small, large = sizes = rows.SMALL_AND_LARGE_EMBEDDING
-        _heading(
+        heading(
             f"A step of fit on {small[0]} by {small[1]} embeddings of width {small[2]}: median ms",
             f"Optimizer | {large[-1]:,} rows | {small[-1]:,} rows | Extra | Target | Result",
         )
         for name in embedding.OPTIMIZERS:
             with self._going_on_after_failure(name):
                 few, many = self.arena.against_itself([Row("embedding", s, name) for s in sizes])
-                _line(name, *_extra_cost(many, few, rows.MOST_LARGE_EMBEDDING_COST))
+                line(name, *_extra_cost(many, few, rows.MOST_LARGE_EMBEDDING_COST))
 
     def _compile(self) -> None:
-        _heading(
+        heading(
             "Compiling both passes in a fresh process: the first call less a later one",
             "Work | Size | Seconds | Target | Compilations for other batches and lengths | Result",
         )
@@ -191,13 +192,13 @@ class Report:
                 seconds, more = self.arena.in_fresh_process(OURS, "compile_cost", row)
                 most = rows.MOST_COMPILE_SECONDS
                 verdict = _verdict(seconds < most and more == 0)
-                _line(workload, row.size, f"{seconds:.2f}", most, more, verdict)
+                line(workload, row.size, f"{seconds:.2f}", most, more, verdict)
 
     def _memory(self) -> None:
         if not CAN_MEASURE_MEMORY:
             print("\nPeak memory can be measured on Linux only.")
             return
-        _heading(
+        heading(
             "Peak MiB above a warmed-up process that holds the inputs; the target is PyTorch's",
             "Work | Mode | Size | nnkit | torch-builtin | Result",
         )
@@ -213,25 +214,12 @@ class Report:
         if "torch-builtin" in self.peers:
             theirs = self.arena.in_fresh_process("torch-builtin", "peak_memory", row)
             comparison = [f"{theirs:.1f}", _verdict(ours <= theirs)]
-        _line(row.workload, row.variant, row.size, f"{ours:.1f}", *comparison)
-
-
-def _heading(title: str, columns: str) -> None:
-    print(f"\n### {title}\n\n| {columns} |\n{'|---' * (columns.count('|') + 1)}|", flush=True)
-
-
-def _line(*cells: object) -> None:
-    texts = [str(cell).strip("()") if isinstance(cell, tuple) else str(cell) for cell in cells]
-    print(f"| {' | '.join(texts)} |", flush=True)
-
-
-def _ms(seconds: float) -> str:
-    return f"{seconds * 1000:.3g}" if seconds < 0.1 else f"{seconds * 1000:.0f}"
+        line(row.workload, row.variant, row.size, f"{ours:.1f}", *comparison)
 
 
 def _extra_cost(seconds: float, plain: float, most: float) -> list[str]:
     extras = f"{seconds / plain - 1:+.0%}", f"{most - 1:+.0%}"
-    return [_ms(seconds), _ms(plain), *extras, _verdict(seconds <= most * plain)]
+    return [ms(seconds), ms(plain), *extras, _verdict(seconds <= most * plain)]
 
 
 def _verdict(passed: bool) -> str:

@@ -18,6 +18,7 @@ from . import (
     streaming,
     transduction,
     updates,
+    wide,
     word_lm,
 )
 from .workload import Workload
@@ -33,6 +34,7 @@ _FAMILIES = (
     updates,
     embedding,
     matmul,
+    wide,
 )
 WORKLOADS: dict[str, Workload] = {
     name: workload for family in _FAMILIES for name, workload in family.WORKLOADS.items()

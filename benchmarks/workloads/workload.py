@@ -70,9 +70,12 @@ class Workload:
     targets: Mapping[Shape, float] = {}
     """The least acceptable ratio of the fastest peer's time to ours, by size."""
     steps_a_call = 1
-    """Times are divided by this."""
     tolerance = 1e-4
     """The largest acceptable error of a result, relative to its norm."""
+
+    def steps(self, row: Row) -> int:
+        """The time of a call is divided by this."""
+        return self.steps_a_call
 
     def problem(self, size: Shape) -> Problem:
         """The arrays that all contenders start from."""

@@ -1,0 +1,7 @@
+"""Recurrent layers, cells and transforms."""
+
+from __future__ import annotations
+
+from .cases import LayerCase
+
+CASES: dict[str, LayerCase] = {}
