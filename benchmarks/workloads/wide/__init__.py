@@ -7,6 +7,7 @@ from typing import Any
 from ...contenders.namespace import Array
 from . import attending, core, losses, optimizers, sequences, spatial
 from .cases import LayerCase, LossCase, Peer
+from .loss_readers import READERS, ReaderTrial
 from .trial import Trial
 
 _LOSS, _OPTIMIZER = losses.CASES["MeanSquaredError"], optimizers.CASES["SGD"]
@@ -48,6 +49,7 @@ FAMILIES: dict[str, dict[str, Trial]] = {
     "optimizers": {
         name: Trial("optimizer", _PERCEPTRON, _LOSS, case)
         for name, case in optimizers.CASES.items()
-    },
+    }
+    | {name: ReaderTrial(_PERCEPTRON, _LOSS, reader) for name, reader in READERS.items()},
 }
 WORKLOADS = {name: trial for family in FAMILIES.values() for name, trial in family.items()}

@@ -90,3 +90,5 @@ class OptimizerCase(NamedTuple):
     """From `torch.optim` and the weights."""
     jax: Callable[[Any], Any]
     """From `optax`."""
+    fits_alike: bool = True
+    """False if nnkit's `fit` also resamples rows or puts in averages, so cannot be compared."""

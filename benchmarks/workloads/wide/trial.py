@@ -106,7 +106,8 @@ class Trial(Workload):
         def change(_: Any) -> list[np.ndarray]:
             before = runner.predict(problem.inputs)
             run()
-            return [] if self.layer.draws else [runner.predict(problem.inputs) - before]
+            differs = self.layer.draws or (row.variant == "fit" and not self.optimizer.fits_alike)
+            return [] if differs else [runner.predict(problem.inputs) - before]
 
         return Task(run, change)
 
