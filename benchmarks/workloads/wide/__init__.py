@@ -34,7 +34,10 @@ _PERCEPTRON = LayerCase(_perceptron, ((48, 120), (96, 700)), _three_layers, _thr
 
 
 def _layers(cases: dict[str, LayerCase]) -> dict[str, Trial]:
-    return {name: Trial("layer", case, _LOSS, _OPTIMIZER) for name, case in cases.items()}
+    return {
+        name: Trial("layer", case, _LOSS, optimizers.sgd(case.speed))
+        for name, case in cases.items()
+    }
 
 
 FAMILIES: dict[str, dict[str, Trial]] = {

@@ -57,7 +57,8 @@ class LayerCase(NamedTuple):
     torch: Callable[..., Array]
     """`(peer, *inputs, *weights)`, in PyTorch's own kernel where it has one."""
     jax: Callable[..., Array] | None = None
-    """The same; by default Keras's layer inside `jax.jit`, which leaves none of Keras's Python."""
+    """The same; by default Keras's layer inside `jax.jit`, which leaves none of Keras's Python.
+    Equations that change the non-trainable weights give `(output, their new values)`."""
     inputs: Callable[[Shape, Draws], list[np.ndarray]] = normal_input
     call: Callable[..., Any] = _called
     """`(layer, *inputs, **options)`, for nnkit and Keras."""
@@ -65,6 +66,10 @@ class LayerCase(NamedTuple):
     """Rearranges each weight as PyTorch likes it, outside the timing."""
     draws: bool = False
     """Whether it draws random numbers in training, whose results then cannot be compared."""
+    penalty: Callable[[Array], Array] | None = None
+    """What it adds to the loss, from its output, for both peers."""
+    speed: float = 1.0
+    """Multiplies the learning rate, where training would otherwise be lost in rounding."""
 
 
 class LossCase(NamedTuple):

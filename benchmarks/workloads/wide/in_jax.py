@@ -30,7 +30,8 @@ def _layer(trial: Trial, size: Shape, problem: Problem) -> tuple[Any, list[Array
 
         def written(trainable: Any, state: Any, inputs: Any, training: bool) -> Any:
             sources = iter(state), iter(trainable)
-            return equations(_PEERS[training], *inputs, *[next(sources[x]) for x in flags]), state
+            y = equations(_PEERS[training], *inputs, *[next(sources[x]) for x in flags])
+            return y if isinstance(y, tuple) else (y, state)
 
         pairs = list(zip(problem.weights, flags, strict=True))
         return written, [w for w, flag in pairs if flag], [w for w, flag in pairs if not flag]
@@ -64,7 +65,8 @@ def runner(trial: Trial, size: Shape, problem: Problem) -> Runner:
     @functools.partial(jax.value_and_grad, has_aux=True)
     def gradients(weights: Any, state: Any, batch: Any) -> Any:
         y_pred, state = model(weights, state, batch[:-1], True)
-        return loss(batch[-1], y_pred), state
+        value, penalty = loss(batch[-1], y_pred), trial.layer.penalty
+        return value + penalty(y_pred) if penalty else value, state
 
     @functools.partial(jax.jit, donate_argnums=(0, 1))
     def updated(weights: Any, moments: Any, grads: Any) -> Any:

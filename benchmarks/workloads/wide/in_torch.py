@@ -50,7 +50,9 @@ def runner(trial: Trial, size: Shape, problem: Problem) -> Runner:
 
     def step(*batch: Array) -> None:
         optimizer.zero_grad()
-        loss(batch[-1], model(*batch[:-1], training=True)).backward()
+        y_pred, penalty = model(*batch[:-1], training=True), trial.layer.penalty
+        value = loss(batch[-1], y_pred)
+        (value + penalty(y_pred) if penalty else value).backward()
         optimizer.step()
 
     def output() -> Array:

@@ -50,6 +50,15 @@ def _jax_adamax_avg(optax: Any) -> Any:
     )
 
 
+def sgd(speed: float = 1.0) -> OptimizerCase:
+    """At `speed` times the usual learning rate."""
+    return OptimizerCase(
+        lambda optim: optim.SGD(speed * RATE),
+        lambda optim, weights: optim.SGD(weights, speed * RATE, fused=True),
+        lambda optax: optax.sgd(speed * RATE),
+    )
+
+
 def _adam(name: str, fastest: str, **options: float) -> OptimizerCase:
     theirs = {"eps": EPSILON, **options}
     return OptimizerCase(
@@ -60,11 +69,7 @@ def _adam(name: str, fastest: str, **options: float) -> OptimizerCase:
 
 
 CASES: dict[str, OptimizerCase] = {
-    "SGD": OptimizerCase(
-        lambda optim: optim.SGD(RATE),
-        lambda optim, weights: optim.SGD(weights, RATE, fused=True),
-        lambda optax: optax.sgd(RATE),
-    ),
+    "SGD": sgd(),
     "Nesterov": OptimizerCase(
         lambda optim: optim.Nesterov(RATE),
         lambda optim, weights: optim.SGD(weights, RATE, 0.9, nesterov=True, fused=True),

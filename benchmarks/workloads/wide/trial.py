@@ -145,7 +145,9 @@ def _nnkit_runner(trial: Trial, size: Shape, problem: Problem) -> Runner:
         return inputs if len(inputs) > 1 else inputs[0]
 
     def gradients() -> list[nk.Tensor]:
-        return nk.grad(loss(y, model(given(xs), training=True)), weights, allow_unused=True)
+        value = loss(y, model(given(xs), training=True))
+        value = sum(model.losses, value) if case.penalty else value
+        return nk.grad(value, weights, allow_unused=True)
 
     def loop(steps: int) -> None:
         for _ in range(steps):
