@@ -11,13 +11,13 @@ from ..compiler import jit
 from ..tensor.core import Tensor
 from ..tensor.dispatch import composite
 from ..tensor.indexing import positions
+from ..tensor.pointwise import NUMBERS, scalar
 from .items import feature_mean, real_values
 from .loss import BuiltInLoss
-from .options import NEGATIVE, per_item
+from .options import NEGATIVE, fused_per_item
 from .targets import (
     EPSILON,
     LOGITS_HINT,
-    array_of,
     axis_last,
     class_labels,
     known_logits,
@@ -26,12 +26,13 @@ from .targets import (
     require_classes,
     require_distributions,
     require_probabilities,
+    to_check,
 )
 
 BINARY_HINT = ". For a single output use binary_crossentropy or binary_accuracy."
 
 
-@per_item
+@fused_per_item
 def sparse_categorical_crossentropy(
     y_true: Tensor,
     y_pred: Tensor,
@@ -55,7 +56,7 @@ def sparse_categorical_crossentropy(
     return by_label(surprise, y_true, y_pred, ignore_class, axis)
 
 
-@per_item
+@fused_per_item
 def categorical_crossentropy(
     y_true: Tensor,
     y_pred: Tensor,
@@ -70,7 +71,7 @@ def categorical_crossentropy(
     return _expected_surprise(*_distributions(y_true, y_pred, from_logits, axis), label_smoothing)
 
 
-@per_item
+@fused_per_item
 def binary_crossentropy(
     y_true: Tensor,
     y_pred: Tensor,
@@ -85,7 +86,7 @@ def binary_crossentropy(
     return _binary_surprise(*chances(y_true, y_pred, from_logits, axis), label_smoothing)
 
 
-@per_item
+@fused_per_item
 def sparse_categorical_focal_crossentropy(
     y_true: Tensor,
     y_pred: Tensor,
@@ -104,7 +105,7 @@ def sparse_categorical_focal_crossentropy(
     return by_label(surprise, y_true, y_pred, ignore_class, axis)
 
 
-@per_item
+@fused_per_item
 def categorical_focal_crossentropy(
     y_true: Tensor,
     y_pred: Tensor,
@@ -120,7 +121,7 @@ def categorical_focal_crossentropy(
     return _expected_surprise(target, logits, label_smoothing, focus)
 
 
-@per_item
+@fused_per_item
 def binary_focal_crossentropy(
     y_true: Tensor,
     y_pred: Tensor,
@@ -138,7 +139,7 @@ def binary_focal_crossentropy(
     target, logits = chances(y_true, y_pred, from_logits, axis)
     balance = per_class("alpha", alpha, logits) if apply_class_balancing else None
     if balance is not None:
-        require_probabilities("alpha", array_of(balance))
+        require_probabilities("alpha", to_check(ops.broadcast_to(balance, logits.shape)))
     return _binary_surprise(target, logits, label_smoothing, gamma, balance)
 
 
@@ -169,7 +170,7 @@ def _distributions(y: Tensor, p: Tensor, from_logits: bool, axis: int) -> tuple[
     y, p = axis_last(y, p, axis)
     require_classes(p, BINARY_HINT)
     y = matching(y, p)
-    require_distributions("targets", array_of(y))
+    require_distributions("targets", to_check(y))
     return y, class_logits(p, from_logits)
 
 
@@ -177,24 +178,26 @@ def class_logits(prediction: Tensor, from_logits: bool) -> Tensor:
     logits = known_logits(prediction, "softmax", from_logits)
     if logits is not None:
         return logits
-    require_distributions("predictions", array_of(prediction), LOGITS_HINT)
+    require_distributions("predictions", to_check(prediction), LOGITS_HINT)
     return ops.log(ops.clip(prediction, EPSILON, None))
 
 
 def chances(y: Tensor, p: Tensor, from_logits: bool, axis: int) -> tuple[Tensor, Tensor]:
     """Checked targets, and logits for a sigmoid."""
     y, p = axis_last(matching(y, p), p, axis)
-    require_probabilities("targets", array_of(y))
+    require_probabilities("targets", to_check(y))
     logits = known_logits(p, "sigmoid", from_logits)
     if logits is None:
-        require_probabilities("predictions", array_of(p), LOGITS_HINT)
+        require_probabilities("predictions", to_check(p), LOGITS_HINT)
         p = ops.clip(p, EPSILON, 1 - EPSILON)
         logits = ops.log(p) - ops.log1p(-p)
     return y, logits
 
 
 def per_class(role: str, given: float | Sequence[float], logits: Tensor) -> Tensor:
-    weights = Tensor(given, logits.dtype, device=logits.device)
+    if isinstance(given, NUMBERS):
+        return scalar(given, logits.dtype, logits)
+    weights = ops.convert_to_tensor(given, logits.dtype).to(logits.device)
     if weights.shape not in ((), logits.shape[-1:]):
         raise ValueError(
             f"expected one {role}, or one for each of {logits.shape[-1]} classes, "

@@ -10,21 +10,20 @@ from .. import tensor as ops
 from ..compiler import jit
 from ..tensor.core import Tensor, TensorLike
 from ..tensor.pointwise import promoted
-from .items import item_values
 from .loss import BuiltInLoss
-from .options import per_item
+from .options import fused_per_item
 from .placement import on_device_of
 from .targets import (
     EPSILON,
-    array_of,
     known_logits,
     matching,
     require_classes,
     require_probabilities,
+    to_check,
 )
 
 
-@per_item
+@fused_per_item
 def kl_divergence(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """Σ y log(y / p), both first raised to 1e-7: two of (..., classes) to (...).
 
@@ -32,10 +31,10 @@ def kl_divergence(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """
     require_classes(y_pred)
     target = matching(y_true, y_pred)
-    require_probabilities("targets", array_of(target))
+    require_probabilities("targets", to_check(target))
     logits = known_logits(y_pred, "softmax", from_logits=False)
     if logits is None:
-        require_probabilities("predictions", array_of(y_pred))
+        require_probabilities("predictions", to_check(y_pred))
     return _divergence(target, y_pred if logits is None else logits, logits is not None)
 
 
@@ -74,9 +73,10 @@ def gaussian_kl(
     if np.broadcast_shapes(*[part.shape for part in parts]) != shape:
         raise ValueError(f"gaussian_kl: expected a prior that broadcasts to shape {shape}")
     prior = ops.concatenate([ops.broadcast_to(part, shape) for part in parts[2:]], -1)
-    return item_values(_packed_gaussian_kl, prior, ops.concatenate(parts[:2], -1))
+    return _packed_gaussian_kl(prior, ops.concatenate(parts[:2], -1))
 
 
+@fused_per_item
 def _packed_gaussian_kl(y_true: Tensor, y_pred: Tensor) -> Tensor:
     if y_pred.ndim == 0 or y_pred.shape[-1] % 2:
         raise ValueError(

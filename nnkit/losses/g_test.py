@@ -11,15 +11,16 @@ from ..compiler import jit
 from ..layers.checks import refuse_mask
 from ..tensor.core import FLOAT, Tensor, TensorLike, as_tensor
 from .loss import BuiltInLoss
+from .options import fused_per_item
 from .placement import on_device_of
 from .targets import (
     LOGITS_HINT,
-    array_of,
     known_logits,
     refuse,
     require_classes,
     require_distributions,
     require_same_shape,
+    to_check,
 )
 
 _WIDE = np.dtype("float64")  # G is a small difference of terms as large as the counts
@@ -55,11 +56,11 @@ def g_statistic(models: TensorLike, counts: TensorLike) -> Tensor:
 def _checked(p: Tensor, counts: Tensor, from_logits: bool, hint: str) -> tuple[Tensor, bool]:
     """The logits of `p` if they are known, or else `p`, and which of the two."""
     require_classes(p)
-    values = array_of(counts)
+    values = to_check(counts)
     refuse((values < 0) | (values == np.inf), values, "finite counts from 0 up")
     logits = known_logits(p, "softmax", from_logits)
     if logits is None:
-        require_distributions("probabilities", array_of(p), hint)
+        require_distributions("probabilities", to_check(p), hint)
     return (p, False) if logits is None else (logits, True)
 
 
@@ -84,6 +85,7 @@ def _best_fit(counts: Tensor) -> Tensor:
     return ops.sum(counts * _log_shares(counts), -1)
 
 
+@fused_per_item
 def _row_by_row(y_true: Tensor, y_pred: Tensor, from_logits: bool = False) -> Tensor:
     require_same_shape(y_true, y_pred)
     return _paired_statistic(y_true, *_checked(y_pred, y_true, from_logits, LOGITS_HINT))

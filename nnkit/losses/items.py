@@ -7,8 +7,8 @@ padding, or all of them for an ignored class.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from ..layers.masking import with_mask
 from ..layers.sequence_checks import padded_rows, require_equal_rows, shared_mask
 from ..tensor.core import FLOAT, Tensor, TensorLike, as_tensor, with_logits_alike, wrap
 from ..tensor.devices import Array, is_cuda
+from ..tensor.dispatch import apply
 from ..tensor.nest import outline
 from ..tensor.op import Shape, checked_axis
+from ..tensor.reductions import SUM_OVER_COUNT
 from .placement import on_device_of
-from .targets import array_of, filling, mismatch
+from .targets import array_of, doubts, filling, mismatch
 
 ItemFunction = Callable[..., Tensor]
 WHOLE_ROWS_HINT = (
@@ -29,15 +31,36 @@ WHOLE_ROWS_HINT = (
 )
 
 
-class Totals(NamedTuple):
-    """A sum over real items, and their number. Totals of batches add up to that of an epoch."""
+class Totals:
+    """A sum over real items, and their number. Totals of batches add up to that of an epoch.
 
-    total: Tensor
-    items: float | Array
-    """On a GPU, a count that depends on a mask or on weights is a float64 array of rank 0."""
+    It unpacks as `total, items`.
+
+    Attributes
+    ----------
+    items : on a GPU, a count that depends on a mask or on weights is a float64 array of rank 0
+    """
+
+    __slots__ = ("_terms", "items")
+
+    def __init__(self, terms: Tensor, items: float | Array) -> None:
+        # On the host, the sum waits to become one op with the division.
+        plain = type(terms.data) is np.ndarray and terms.data.dtype.char in "fd"
+        self._terms, self.items = terms if plain else ops.sum(terms), items
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.total, self.items))
+
+    @property
+    def total(self) -> Tensor:
+        """The sum."""
+        terms = self._terms
+        return apply(SUM_OVER_COUNT, terms, count=1) if terms.data.shape else terms
 
     def mean(self) -> Tensor:
         """total / items, or 0 if there are none."""
+        if self._terms.data.shape:
+            return apply(SUM_OVER_COUNT, self._terms, count=self.items or 1)
         if not is_cuda(self.items):
             return self.total / (self.items or 1)
         divisor = wrap(self.items + (self.items == 0))
@@ -56,7 +79,7 @@ def as_batches(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
 
 def in_loss_dtype(prediction: Tensor, dtype: np.dtype | None) -> Tensor:
     """Cast to `dtype`; by default to float32, unless it is float64."""
-    own = prediction.dtype
+    own = prediction.data.dtype
     if dtype is None:
         dtype = own if own.kind == "f" and own.itemsize > 2 else FLOAT
     if own == dtype:
@@ -66,19 +89,30 @@ def in_loss_dtype(prediction: Tensor, dtype: np.dtype | None) -> Tensor:
 
 def paired(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor, Tensor | None]:
     """Target and prediction as tensors, with a missing trailing 1 added, and their joint mask."""
-    target, prediction = as_batches(y_true, y_pred)
-    require_equal_rows(y_true, y_pred)
-    mask = None
-    if target.mask is not None or prediction.mask is not None:
-        labels_and_frames = (target.ndim, prediction.ndim) == (2, 3)
-        mask = real_in_both(target, prediction, WHOLE_ROWS_HINT if labels_and_frames else "")
+    target, prediction, mask = masked_batches(y_true, y_pred)
+    return *_aligned(target, prediction, mask), mask
+
+
+def masked_batches(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Target and prediction as tensors, and their joint mask."""
+    target, prediction = y_true, y_pred
+    if not (isinstance(y_true, Tensor) and isinstance(y_pred, Tensor)):
+        target, prediction = as_batches(y_true, y_pred)
+        require_equal_rows(y_true, y_pred)
+    if target.mask is None and prediction.mask is None:
+        return target, prediction, None
+    hint = WHOLE_ROWS_HINT if (target.ndim, prediction.ndim) == (2, 3) else ""
+    return target, prediction, real_in_both(target, prediction, hint)
+
+
+def _aligned(target: Tensor, prediction: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
     shape = prediction.shape
     if target.shape == (*shape, 1) or (mask is not None and len(shape) == 2):
         prediction = with_logits_alike(lambda y: ops.expand_dims(y, -1), prediction)
         shape = prediction.shape
     if shape == (*target.shape, 1):
         target = ops.expand_dims(target, -1)
-    return target, prediction, mask
+    return target, prediction
 
 
 def real_in_both(target: Tensor, prediction: Tensor, hint: str = "") -> Tensor:
@@ -99,8 +133,15 @@ def item_values(
     dtype: np.dtype | None = None,
 ) -> Tensor:
     """The values of `function`, which never sees padding and combines the elements of `axis`."""
-    target, prediction, mask = paired(y_true, y_pred)
-    prediction = in_loss_dtype(prediction, dtype)
+    target, prediction, mask = masked_batches(y_true, y_pred)
+    return values_of(function, target, in_loss_dtype(prediction, dtype), mask, axis)
+
+
+def values_of(
+    function: ItemFunction, target: Tensor, prediction: Tensor, mask: Tensor | None, axis: int
+) -> Tensor:
+    """`item_values`, for the result of `masked_batches`."""
+    target, prediction = _aligned(target, prediction, mask)
     if mask is None:
         return as_tensor(function(target, prediction))
     if checked_axis(axis, prediction.ndim) < 2:
@@ -110,6 +151,8 @@ def item_values(
 
 def real_values(function: ItemFunction, target: Tensor, prediction: Tensor, real: Tensor) -> Tensor:
     """The values of `function` where `real` holds, and masked zeros elsewhere."""
+    if doubts.get() is not None:
+        return _kept(real, _values_on_zeros(function, target, prediction, real))
     flags = array_of(real)
     unread = is_cuda(flags) and flags.size > 0  # reading them would make the host wait
     if not (unread or flags.any()):  # no item could stand in for the others
@@ -120,9 +163,25 @@ def real_values(function: ItemFunction, target: Tensor, prediction: Tensor, real
         pair = _filled(pair[0], real), _filled(pair[1], real)
     outer = filling.set((*filling.get(), real))
     try:
-        values = as_tensor(function(*pair))
+        return _kept(real, as_tensor(function(*pair)))
     finally:
         filling.reset(outer)
+
+
+def _values_on_zeros(function: ItemFunction, y: Tensor, p: Tensor, real: Tensor) -> Tensor:
+    """In a fused loss, zeros can replace padding. It has no weights that items share, so whatever
+    comes of them is selected away again: in its values, its gradients and its doubts."""
+    found = doubts.get()
+    assert found is not None
+    earlier = len(found)
+    values = function(*[with_logits_alike(lambda x: _selected(real, x, False), y) for y in (y, p)])
+    found[earlier:] = [
+        tuple([_selected(real, sign, False) for sign in doubt]) for doubt in found[earlier:]
+    ]
+    return values
+
+
+def _kept(real: Tensor, values: Tensor) -> Tensor:
     if values.shape[: real.ndim] != real.shape:
         raise ValueError(
             f"with a mask of shape {real.shape}, expected a value for each step, "
@@ -216,8 +275,9 @@ def totals_of(
 
     With `count_weights`, each item counts as its weight.
     """
-    terms, real = weighted(values, sample_weight), real_items(values)
-    total = ops.sum(terms if real is None else with_mask(terms, None))
+    if sample_weight is None and values.mask is None and values.data.shape:
+        return Totals(values, math.prod(values.data.shape))
+    terms, real = with_mask(weighted(values, sample_weight), None), real_items(values)
     items: float | Array
     if count_weights and sample_weight is not None:
         ones = ops.ones(values.shape, np.float64, values.device)
@@ -230,11 +290,14 @@ def totals_of(
         flags = array_of(real)
         count = flags.sum(dtype=np.float64) if is_cuda(flags) else int(np.count_nonzero(flags))
         items = count * math.prod(values.shape[real.ndim :])
-    return Totals(total, items) if values.ndim else Totals(total * rows, items * rows)
+    return Totals(terms, items) if values.ndim else Totals(terms * rows, items * rows)
 
 
 def row_count(y: TensorLike) -> int:
-    return len(y) if isinstance(y, (list, tuple)) or getattr(y, "shape", None) else 1
+    if isinstance(y, (list, tuple)):
+        return len(y)
+    shape = getattr(y, "shape", None)
+    return shape[0] if shape else 1
 
 
 def feature_mean(values: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from .items import (
     weighted,
     zeroed,
 )
-from .options import FromFunction
+from .options import FromFunction, values_by
 from .placement import on_device_of
 from .targets import checking
 
@@ -107,7 +107,9 @@ class Loss(Configurable):
         if self.reduction == "none":
             return weighted(self._named_values(y_true, y_pred), sample_weight)
         share = modes.share
-        if modes.trace is not None or context.step_losses is not None or checking.get():
+        if share is not None and (
+            modes.trace is not None or context.step_losses is not None or checking.get()
+        ):
             share = None  # ranks do not keep in step inside loops, metrics or other losses
         if self.reduction == "sum":
             total = totals_of(self._named_values(y_true, y_pred), 1, sample_weight).total
@@ -132,6 +134,11 @@ class BuiltInLoss(FromFunction, Loss):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return type(self)._formula(y_true, y_pred, **self._option_values())
+
+    def item_values(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+        if getattr(self.call, "__func__", None) is not BuiltInLoss.call or self.supports_masking:
+            return super().item_values(y_true, y_pred)
+        return values_by(type(self)._function, y_true, y_pred, self._option_values(), self.dtype)
 
 
 class FunctionLoss(Loss):

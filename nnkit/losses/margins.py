@@ -6,34 +6,42 @@ from .. import tensor as ops
 from ..compiler import jit
 from ..tensor.core import Tensor
 from .loss import BuiltInLoss
-from .options import per_item
+from .options import fused_per_item
 from .regression import mean_of
-from .targets import array_of, matching, one_each, refuse, require_classes, require_probabilities
+from .targets import (
+    doubted,
+    matching,
+    one_each,
+    refuse,
+    require_classes,
+    require_probabilities,
+    to_check,
+)
 
 
-@per_item
+@fused_per_item
 def hinge(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """mean(max(1 - y p, 0)) for y of -1 (or 0) and 1: two of (..., n) to (...)."""
     return mean_of(_shortfall, _checked_sides(matching(y_true, y_pred)), y_pred)
 
 
-@per_item
+@fused_per_item
 def squared_hinge(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """mean(max(1 - y p, 0)²) for y of -1 (or 0) and 1: two of (..., n) to (...)."""
     sides = _checked_sides(matching(y_true, y_pred))
     return mean_of(lambda y, p: ops.square(_shortfall(y, p)), sides, y_pred)
 
 
-@per_item
+@fused_per_item
 def categorical_hinge(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """max(1 + max((1 - y) p) - Σ y p, 0) for one-hot y: two of (..., classes) to (...)."""
     require_classes(y_pred, ". For a single output use hinge.")
     target = matching(y_true, y_pred)
-    require_probabilities("targets", array_of(target))
+    require_probabilities("targets", to_check(target))
     return _class_shortfall(target, y_pred)
 
 
-@per_item
+@fused_per_item
 def margin_ranking(y_true: Tensor, y_pred: Tensor, margin: float = 1.0) -> Tensor:
     """max(margin - y (p₀ - p₁), 0): targets (...) and pairs of scores (..., 2) to (...).
 
@@ -46,7 +54,10 @@ def margin_ranking(y_true: Tensor, y_pred: Tensor, margin: float = 1.0) -> Tenso
 
 
 def _checked_sides(target: Tensor) -> Tensor:
-    values = array_of(target)
+    values = to_check(target)
+    if doubted((abs(values) != 1) & (values != 0)):
+        doubted(values == -1, values == 0)
+        return target
     low = -(values == -1).any().astype(values.dtype)
     wrong = (values != low) & (values != 1)
     refuse(wrong, values, "targets of -1 and 1, or of 0 and 1")

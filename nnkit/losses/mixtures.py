@@ -16,9 +16,8 @@ from ..tensor import random
 from ..tensor.core import Tensor, TensorLike
 from ..tensor.pointwise import promoted
 from .crossentropy import is_label
-from .items import item_values
 from .loss import BuiltInLoss
-from .options import check_options
+from .options import check_options, fused_per_item
 from .placement import on_device_of
 from .targets import mismatch
 
@@ -73,7 +72,7 @@ def mixture_nll(
         if all(x.mask is None for x in (y, *parts)):
             return _surprise(_points(y, parts[1]), *parts)
         columns = [x if x.ndim == parts[1].ndim else ops.expand_dims(x, -1) for x in parts]
-        return item_values(_packed_nll, y, ops.concatenate(columns, -1))
+        return _packed_nll(y, ops.concatenate(columns, -1))
     except ValueError as error:
         name_in_error("mixture_nll", error)
         raise
@@ -102,6 +101,7 @@ def _points(y: Tensor, components: Tensor, dimensions: int | None = None) -> Ten
     return y if y.shape != items else ops.expand_dims(y, -1)
 
 
+@fused_per_item
 def _packed_nll(y_true: Tensor, y_pred: Tensor) -> Tensor:
     dimensions = _dimensions(y_pred, least_rank=3)
     return _packed_surprise(_points(ops.cast(y_true, y_pred.dtype), y_pred, dimensions), y_pred)

@@ -14,6 +14,7 @@ import numpy as np
 from ..layers.arguments import is_whole, unexpected
 from ..layers.checks import name_in_error
 from ..tensor.core import Tensor, TensorLike
+from .fusing import fused_values
 from .items import ItemFunction, item_values
 
 
@@ -74,19 +75,48 @@ def check_options(owner: str, **options: Any) -> None:
 
 def per_item(function: ItemFunction) -> ItemFunction:
     """Decorator: `function(y_true, y_pred, ...)` never sees padding, and gives 0 for it."""
-    signature = inspect.signature(function)
+    return _guarded(function, fuses=False)
+
+
+def fused_per_item(function: ItemFunction) -> ItemFunction:
+    """`per_item`, for a module's function that reads values only through `targets.to_check`."""
+    return _guarded(function, fuses=True)
+
+
+def _guarded(function: ItemFunction, fuses: bool) -> ItemFunction:
+    signature, defaults = inspect.signature(function), _defaults(function)
 
     @functools.wraps(function)
     def guarded(y_true: TensorLike, y_pred: TensorLike, *args: Any, **options: Any) -> Tensor:
-        if args or options:
+        if args or not options.keys() <= defaults.keys():
             options = dict(
                 [*signature.bind(y_true, y_pred, *args, **options).arguments.items()][2:]
             )
-            check_options(function.__name__, **options)
-        with_options = functools.partial(function, **options)
-        return item_values(with_options, y_true, y_pred, options.get("axis", -1))
+        check_options(function.__name__, **options)
+        return values_by(guarded, y_true, y_pred, defaults | options)
 
+    guarded.fuses = fuses  # type: ignore[attr-defined]
     return guarded
+
+
+def _defaults(function: ItemFunction) -> dict[str, Any]:
+    """Of the options."""
+    return {p.name: p.default for p in [*inspect.signature(function).parameters.values()][2:]}
+
+
+def values_by(
+    function: Any,
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    options: dict[str, Any],
+    dtype: np.dtype | None = None,
+) -> Tensor:
+    """The values of a `per_item` function, given all of its options, checked and in their order."""
+    axis = options.get("axis", -1)
+    if function.fuses:
+        return fused_values(function, y_true, y_pred, options.values(), axis, dtype)
+    with_options = functools.partial(function.__wrapped__, **options)
+    return item_values(with_options, y_true, y_pred, axis, dtype)
 
 
 class FromFunction:
@@ -96,7 +126,9 @@ class FromFunction:
 
     _common: ClassVar[Mapping[str, Any]]
     _first: ClassVar[tuple[str, ...]] = ()
+    _function: ClassVar[ItemFunction]
     _formula: ClassVar[ItemFunction]
+    """The function without its care for padding."""
     _options: tuple[str, ...]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -112,11 +144,11 @@ class FromFunction:
         super().__init_subclass__(**others)
         if function is None:
             return
-        formula = inspect.unwrap(function)  # the class deals with padding itself
-        own = {p.name: p.default for p in [*inspect.signature(formula).parameters.values()][2:]}
+        formula, own = inspect.unwrap(function), _defaults(function)
         defaults = {**own, **cls._common, "name": name or function.__name__}
         order = dict.fromkeys([*(first or cls._first), *defaults])
-        cls._formula, cls._options = staticmethod(formula), tuple(own)
+        cls._function, cls._formula = staticmethod(function), staticmethod(formula)
+        cls._options = tuple(own)
         cls.__init__ = _constructor(cls, {key: defaults[key] for key in order})  # type: ignore[method-assign]
 
     def _option_values(self) -> dict[str, Any]:

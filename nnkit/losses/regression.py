@@ -9,8 +9,8 @@ from ..compiler import jit
 from ..tensor.core import Tensor
 from .items import feature_mean
 from .loss import BuiltInLoss
-from .options import per_item
-from .targets import EPSILON, array_of, axis_last, matching, refuse
+from .options import fused_per_item
+from .targets import EPSILON, axis_last, matching, refuse, to_check
 
 
 @jit
@@ -21,19 +21,19 @@ def mean_of(
     return feature_mean(term(target, prediction, *options))
 
 
-@per_item
+@fused_per_item
 def mean_squared_error(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """mean((p - y)²) over the last axis: two of (..., features) to (...)."""
     return mean_of(lambda y, p: ops.square(p - y), matching(y_true, y_pred), y_pred)
 
 
-@per_item
+@fused_per_item
 def mean_absolute_error(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """mean(|p - y|) over the last axis: two of (..., features) to (...)."""
     return mean_of(lambda y, p: ops.abs(p - y), matching(y_true, y_pred), y_pred)
 
 
-@per_item
+@fused_per_item
 def mean_absolute_percentage_error(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """100 mean(|p - y| / max(|y|, 1e-7)) over the last axis: two of (..., features) to (...)."""
     return mean_of(_percentage, matching(y_true, y_pred), y_pred)
@@ -43,7 +43,7 @@ def _percentage(y: Tensor, p: Tensor) -> Tensor:
     return 100 * ops.abs(p - y) / ops.maximum(ops.abs(y), EPSILON)
 
 
-@per_item
+@fused_per_item
 def mean_squared_logarithmic_error(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """mean((log(1 + p) - log(1 + y))²), both first raised to 1e-7: (..., features) to (...)."""
     return mean_of(_squared_log_ratio, matching(y_true, y_pred), y_pred)
@@ -53,7 +53,7 @@ def _squared_log_ratio(y: Tensor, p: Tensor) -> Tensor:
     return ops.square(ops.log1p(ops.maximum(p, EPSILON)) - ops.log1p(ops.maximum(y, EPSILON)))
 
 
-@per_item
+@fused_per_item
 def huber(y_true: Tensor, y_pred: Tensor, delta: float = 1.0) -> Tensor:
     """The mean of e² / 2 up to e = |p - y| = δ, and δ (e - δ / 2) beyond: (..., n) to (...)."""
     return mean_of(_huber, matching(y_true, y_pred), y_pred, delta)
@@ -65,7 +65,7 @@ def _huber(y: Tensor, p: Tensor, delta: float) -> Tensor:
     return slope * (error - 0.5 * slope)
 
 
-@per_item
+@fused_per_item
 def log_cosh(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """mean(log cosh(p - y)) over the last axis: two of (..., features) to (...)."""
     return mean_of(_log_cosh, matching(y_true, y_pred), y_pred)
@@ -76,15 +76,15 @@ def _log_cosh(y: Tensor, p: Tensor) -> Tensor:
     return error + ops.log1p(0.5 * ops.expm1(-2 * error))  # no overflow, and accurate near 0
 
 
-@per_item
+@fused_per_item
 def poisson(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """mean(p - y log(p + 1e-7)) for counts y and rates p: two of (..., features) to (...)."""
-    target, rates = matching(y_true, y_pred), array_of(y_pred)
+    target, rates = matching(y_true, y_pred), to_check(y_pred)
     refuse(rates < 0, rates, "rates from 0 up", '. End the model in "exponential" or "softplus".')
     return mean_of(lambda y, p: p - y * ops.log(p + EPSILON), target, y_pred)
 
 
-@per_item
+@fused_per_item
 def cosine_similarity(y_true: Tensor, y_pred: Tensor, axis: int = -1) -> Tensor:
     """-y·p / (|y| |p|) along `axis`, or 0 for a zero vector: two of (..., features) to (...)."""
     target, prediction = axis_last(matching(y_true, y_pred), y_pred, axis)

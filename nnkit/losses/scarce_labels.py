@@ -21,11 +21,11 @@ from .crossentropy import (
     per_class,
 )
 from .items import feature_mean, stand_ins
-from .options import NEGATIVE, per_item
+from .options import NEGATIVE, fused_per_item, per_item
 from .targets import axis_last, class_labels, require_binary, require_classes
 
 
-@per_item
+@fused_per_item
 def partial_label_nll(
     y_true: Tensor,
     y_pred: Tensor,

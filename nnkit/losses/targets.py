@@ -1,11 +1,13 @@
 """Checks that targets and predictions fit each other, and are what a loss takes them for.
 
-Those of values go through `deferred.check`: on a GPU, the caller must be safe with any values.
+Those of values may raise late, on a GPU (see `deferred.check`) and in a fused loss (see `fusing`),
+so the caller must be safe with any values.
 """
 
 from __future__ import annotations
 
 from contextvars import ContextVar
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,16 +22,34 @@ from ..tensor.op import checked_axis
 EPSILON = 1e-7  # Keras's: keeps a logarithm or a quotient finite
 LOGITS_HINT = ". If these are logits, pass from_logits=True."
 _ROUNDING = 1e-6
+_LARGEST_EXACT = 2**24  # whole number in float32
 _SUM_TOLERANCE = 2e-3  # lets through probabilities that were stored in half precision
 filling: ContextVar[tuple[Tensor, ...]] = ContextVar("filling", default=())
 """The masks of the calls of `items.real_values` that are under way."""
 checking: ContextVar[str] = ContextVar("checking", default="")
 """The name of the loss or metric at work, for errors that are raised after it has returned."""
+Doubt: TypeAlias = tuple[Tensor, ...]
+"""Signs of bad values: booleans with the batch first. A check fails if each holds somewhere."""
+doubts: ContextVar[list[Doubt] | None] = ContextVar("doubts", default=None)
+"""Where checks leave their work while a fused loss is traced."""
 
 
 def array_of(x: Tensor) -> Array:
     """The values, on their own device."""
     return x._values()
+
+
+def to_check(x: Tensor) -> Array:
+    """What the checks below take: the values, or while a fused loss is traced, the tensor."""
+    return x._values() if doubts.get() is None else x
+
+
+def doubted(*signs: Array) -> bool:
+    """Whether a fused loss is being traced, which then takes over the check for these signs."""
+    found = doubts.get()
+    if found is not None:
+        found.append(signs)
+    return found is not None
 
 
 def mismatch(wanted: str, target: Tensor, prediction: Tensor, hint: str = "") -> ValueError:
@@ -78,7 +98,14 @@ def one_each(target: Tensor, scores: Tensor) -> Tensor:
 
 def class_labels(target: Tensor, scores: Tensor, allow_negative: bool = False) -> Tensor:
     """The target as checked labels (...) for scores (..., classes)."""
-    labels, classes = whole_numbers("labels", one_each(target, scores)), scores.shape[-1]
+    given, classes = one_each(target, scores), scores.shape[-1]
+    labels = whole_numbers("labels", given)
+    if doubts.get() is not None:
+        wrong = labels >= classes if allow_negative else (labels >= classes) | (labels < 0)
+        if given.dtype.kind == "f":
+            wrong = wrong | (ops.floor(given) != given) | (abs(given) >= _LARGEST_EXACT)
+        doubted(wrong)
+        return labels
     values = np.maximum(array_of(labels), 0) if allow_negative else array_of(labels)
     unsigned = values.astype(np.uint64)  # negative labels become huge, so one pass finds both
     if is_cuda(unsigned) or np.maximum.reduce(unsigned, None, initial=0) >= classes:
@@ -88,6 +115,8 @@ def class_labels(target: Tensor, scores: Tensor, allow_negative: bool = False) -
 
 def refuse(wrong: Array, values: Array, expected: str, hint: str = "") -> None:
     """Raise, naming the first of `values` that is `wrong`."""
+    if doubted(wrong):
+        return
     on_gpu = is_cuda(wrong)
     if not (wrong.size if on_gpu else wrong.any()):
         return

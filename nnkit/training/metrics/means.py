@@ -14,14 +14,13 @@ from ...losses.items import (
     ItemFunction,
     Totals,
     fitted_weights,
-    item_values,
     real_items,
     row_count,
     totals_of,
     zeroed,
 )
 from ...losses.loss import FunctionLoss, Loss, function_name
-from ...losses.options import FromFunction
+from ...losses.options import FromFunction, values_by
 from ...tensor.core import Tensor, TensorLike, as_tensor, wrap
 from ...tensor.devices import Array, is_cuda
 from .metric import ComparingMetric, Metric, RunningValue
@@ -132,6 +131,4 @@ class BuiltInMean(FromFunction, ComparingMean):  # type: ignore[misc]
 
     def _take(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike) -> None:
         options = {**self._option_values(), **self._inherited}
-        formula = functools.partial(type(self)._formula, **options)
-        values = item_values(formula, y_true, y_pred, options.get("axis", -1))
-        self._add_values(values, sample_weight)
+        self._add_values(values_by(type(self)._function, y_true, y_pred, options), sample_weight)
