@@ -7,36 +7,35 @@ first, so no view, graph or caller can tell.
 from __future__ import annotations
 
 import functools
-import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from .. import tensor as ops
 from ..tensor.core import Tensor, wrap
 from ..tensor.devices import Array, cuda_number
 from ..tensor.modes import modes, switched
 from ..tensor.op import Kind
-from .graph import Graph, Loop, Node, dim
-from .plans import compiled, plan_for
-from .tracing import trace_call
+from .graph import Node, in_order
+from .plans import MAX_PLANS, plan_for
+from .tracing import Recording, trace_call
 
 if TYPE_CHECKING:
-    from .cpu.executable import Executable
+    from .cpu.sweeping import PointwiseCode, SquaresCode
 
-_SHORT = 8192  # BLAS sums up to here on the calling thread
+Job: TypeAlias = tuple[Array, Sequence[Tensor]]  # a source, and the states that it changes
+_DTYPES = frozenset(map(np.dtype, ("float32", "float64")))
 
 
-def can_sweep(array: Any, kind: Any = np.ndarray) -> bool:
-    return (
-        type(array) is kind
-        and array.dtype.char in "fd"
-        and array.size > 0
-        and modes.compiling
-        and not modes.detecting_anomalies
-    )
+def may_sweep() -> bool:
+    return modes.compiling and not modes.detecting_anomalies
+
+
+def is_sweepable(array: Any, kind: type = ndarray) -> bool:
+    return type(array) is kind and array.dtype in _DTYPES
 
 
 def _references(tensor: Tensor) -> int:
@@ -52,35 +51,30 @@ def unshared(tensor: Tensor) -> Any:
     array = tensor.data  # counted just as in `_references`
     if sys.getrefcount(array) <= _UNSHARED and array.base is None:
         flags = array.flags
-        if flags.carray if type(array) is np.ndarray else flags.c_contiguous:
+        if flags.carray if type(array) is ndarray else flags.c_contiguous:
             return array
     tensor.data = array = array.copy()
     return array
 
 
-def _examples(dtype: np.dtype, numbers: int, states: int) -> list[np.ndarray]:
-    shapes: list[Any] = [()] * numbers + [2] * (1 + states)
-    return [np.zeros(shape, dtype) for shape in shapes]
-
-
 def _traced(
-    function: Callable[..., Any], arrays: list[np.ndarray], device: str
-) -> tuple[Any, list[np.ndarray], dict[Node, int]]:
-    """The code, its literals, and each input's place among those and then the arguments."""
-    examples = list(map(wrap, arrays))
+    function: Callable[..., Any], dtype: np.dtype, numbers: int, states: int, *leading: ndarray
+) -> tuple[Recording, list[Node]]:
+    """The trace, and the inputs that stand for its literals and then for the arguments."""
+    shapes: list[Any] = [()] * numbers + [2] * (1 + states)
+    examples = list(map(wrap, [*leading, *(np.zeros(shape, dtype) for shape in shapes)]))
     with switched("device", "cpu"):
         recording = trace_call(function, examples, {})
-    found = plan_for(recording.loop)
-    assert found is not None and len(found[1]) == 1
-    plan = found[0]
-    assert all(op.kind in (Kind.POINTWISE, Kind.LEAF) for op in plan.ops)
-    given = [recording.arguments[node] for node in recording.loop.inputs]
-    places = {x: at for at, x in enumerate([*recording.literals.values(), *examples])}
-    return (
-        plan.forward((False,) * len(plan.inputs), device).code,
-        [x.data for x in recording.literals.values()],
-        dict(zip(plan.inputs, map(places.__getitem__, given), strict=True)),
-    )
+    assert all(x.op.kind in (Kind.POINTWISE, Kind.LEAF) for x in in_order(recording.loop.outputs))
+    nodes = {x: node for node, x in recording.arguments.items()}
+    return recording, [*recording.literals, *map(nodes.__getitem__, examples)]
+
+
+@functools.lru_cache(MAX_PLANS)
+def _pointwise_code(*nodes: tuple[Node, ...]) -> PointwiseCode:
+    from .cpu.sweeping import PointwiseCode  # late, since LLVM is slow to load
+
+    return PointwiseCode(*nodes)
 
 
 class Sweep:
@@ -92,17 +86,28 @@ class Sweep:
     def __init__(
         self, function: Callable[..., Any], dtype: np.dtype, numbers: int, states: int
     ) -> None:
-        examples = _examples(dtype, numbers, states)
-        self._code, self._literals, places = _traced(function, examples, "cpu")
-        self._arguments = operator.itemgetter(*[places[node] for node in self._code.inputs])
+        recording, inputs = _traced(function, dtype, numbers, states)
+        self._literals = [x.item() for x in recording.literals.values()]
+        self._dtype, self._states = dtype, states
+        scalars, vectors = tuple(inputs[: -1 - states]), tuple(inputs[-1 - states :])
+        self._code = _pointwise_code(scalars, vectors, recording.loop.outputs)
 
-    def actions(
-        self, numbers: Sequence[np.ndarray], source: np.ndarray, states: Sequence[Tensor]
-    ) -> list[Callable[[], None]]:
-        """Native calls that overwrite `states`. No Python code runs in them."""
-        targets = list(map(unshared, states))
-        arrays = [*self._literals, *numbers, np.ascontiguousarray(source), *targets]
-        return self._code.overwriting(self._arguments(arrays), targets)
+    def action(self, numbers: Sequence[float], jobs: Sequence[Job]) -> Callable[[], None]:
+        """A native call that overwrites the states of all the jobs. No Python code runs in it."""
+        dtype, rows, needed = self._dtype, [], []
+        for source, states in jobs:
+            arrays = [np.asarray(source, dtype, "C"), *map(unshared, states)]
+            size = source.size
+            for array in arrays:
+                if type(array) is not ndarray or array.size != size or array.dtype != dtype:
+                    raise ValueError(
+                        f"expected a weight and its state as {size} numbers in {dtype} on the "
+                        f"CPU, got {array.size} in {array.dtype}, in a {type(array).__name__}"
+                    )
+            rows += size, *map(id, arrays)
+            needed.append(arrays)
+        assert len(rows) == len(jobs) * (2 + self._states)
+        return self._code.prepared([*self._literals, *numbers], rows, needed)
 
 
 class CudaSweep:
@@ -115,9 +120,13 @@ class CudaSweep:
             pairs = zip(arguments[-states:], function(*arguments), strict=True)
             return [ops.where(failed, old, new) for old, new in pairs]
 
-        examples = [np.zeros((), bool), *_examples(dtype, numbers, states)]
-        self._code, literals, self._places = _traced(unless, examples, "cuda")
-        self._literals = list(map(cuda_number, literals))
+        recording, inputs = _traced(unless, dtype, numbers, states, np.zeros((), bool))
+        found = plan_for(recording.loop)
+        assert found is not None and len(found[1]) == 1
+        plan, places = found[0], map(inputs.index, recording.loop.inputs)
+        self._code = plan.forward((False,) * len(plan.inputs), "cuda").code
+        self._places = dict(zip(plan.inputs, places, strict=True))
+        self._literals = [cuda_number(x.data) for x in recording.literals.values()]
 
     def results(
         self, failed: Array, numbers: Sequence[Array], source: Array, states: Sequence[Array]
@@ -128,19 +137,16 @@ class CudaSweep:
 
 
 @functools.cache
-def _squares_code(dtype: np.dtype) -> tuple[Executable, Node]:
-    graph = Graph()
-    x = graph.input("x", (dim(0),), dtype)
-    total = ops.sum(ops.square(graph.tensor(x)), keepdims=True).data
-    return compiled(graph, Loop((), (), (x,), (), (), (total,), timed=False), dim(0)), x
+def _squares_code(dtype: np.dtype) -> SquaresCode:
+    from .cpu.sweeping import SquaresCode
+
+    return SquaresCode(dtype)
 
 
-def sum_of_squares(array: Any) -> float:
-    """Not finite if an element is not, or if the sum overflows the array's dtype."""
-    if array.size <= _SHORT or not can_sweep(array):
-        return float(np.vdot(array, array))
-    code, x = _squares_code(array.dtype)
-    # Code is bound to each length anew, and a table's gradient has a new one at each step.
-    flat, whole = array.ravel(), array.size - array.size % _SHORT
-    total = code.run({x: flat[:whole]}, (whole,), 1)[0][0].item()
-    return total if whole == array.size else total + sum_of_squares(flat[whole:])
+def sums_of_squares(arrays: list[Any]) -> list[float]:
+    """One for each array. It is not finite if an element is not, or if it overflows float64."""
+    if len({(type(x), x.dtype) for x in arrays}) != 1:
+        return [sums_of_squares([x])[0] for x in arrays]
+    if is_sweepable(arrays[0]) and may_sweep():
+        return _squares_code(arrays[0].dtype)(list(map(np.ascontiguousarray, arrays)))
+    return [float(np.vdot(wide, wide)) for wide in (x.astype(float, copy=False) for x in arrays)]

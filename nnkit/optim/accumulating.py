@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..tensor import tables
 from ..tensor.core import Tensor
-from .changes import Changes, Rule, numbers_for
+from .changes import Changes, Rule
 from .counting import Term
 from .gradients import Gradients
 from .slots import Slots
@@ -28,13 +28,15 @@ def new_counts(counts: dict[str, float], terms: Sequence[Term]) -> dict[str, flo
 
 def add(changes: Changes, slots: dict[Tensor, Slots], terms: Sequence[Term]) -> None:
     for name, gradients, items in terms:
+        jobs = []
         for weight, gradient in gradients.items():
             named = slots.setdefault(weight, Slots()).named
             total = named.get(_SUM + name)
             if type(total) is Tensor and tables.rows_of(gradient) is None:
-                changes.run(_ADD, numbers_for(total.dtype, items), gradient.data, [total])
+                jobs.append((gradient.data, [total]))
             else:
                 changes.call(operator.setitem, named, _SUM + name, _plus(total, gradient * items))
+        changes.run(_ADD, [items], jobs)
 
 
 def take_means(

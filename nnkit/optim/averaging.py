@@ -8,8 +8,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from .. import tensor as ops
+from ..compiler.sweeps import Job
 from ..tensor.core import Tensor, wrap
-from .changes import Changes, Rule, numbers_for
+from .changes import Changes, Rule
 from .guard import on_failure, unless_failed
 from .slots import Slots
 
@@ -25,18 +26,21 @@ def _moved(share: Tensor, weight: Tensor, average: Tensor) -> tuple[Tensor]:
 _MOVE = Rule(_moved)
 
 
-def follow(
-    changes: Changes, weight: Tensor, slots: Slots, momentum: float, in_place: bool, overwrite: bool
-) -> None:
-    """Move the average towards the updated weight. It starts as the first of those."""
-    average = slots.named.get(AVERAGE)
-    if average is None:
-        average, momentum = ops.zeros_like(weight), 0.0
-        changes.call(operator.setitem, slots.named, AVERAGE, average)
-        on_failure(slots.named.pop, AVERAGE, None)
-    share = numbers_for(average.dtype, 1 - momentum)
-    changes.run(_MOVE, share, changes.after(weight), [average], in_place)
-    if overwrite:
+def follow(changes: Changes, slots: dict[Tensor, Slots], momentum: float, overwrite: bool) -> None:
+    """Move each weight's average towards its updated value. It starts as the first of those."""
+    jobs: dict[float, list[Job]] = {}
+    averages = []
+    for weight, state in slots.items():
+        average, share = state.named.get(AVERAGE), 1 - momentum
+        if average is None:
+            average, share = ops.zeros_like(weight), 1.0
+            changes.call(operator.setitem, state.named, AVERAGE, average)
+            on_failure(state.named.pop, AVERAGE, None)
+        jobs.setdefault(share, []).append((changes.after(weight), [average]))
+        averages.append(average)
+    for share, alike in jobs.items():
+        changes.run(_MOVE, [share], alike, in_place=not overwrite)
+    for weight, average in zip(slots, averages, strict=True) if overwrite else ():
         value = constrained(weight, wrap(changes.after(average)))
         changes.replace(weight, unless_failed(value, weight))
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import tensor as ops
 from ..compiler import jit
-from ..compiler.sweeps import CudaSweep, Sweep, can_sweep, unshared
+from ..compiler.sweeps import CudaSweep, Job, Sweep, is_sweepable, may_sweep, unshared
 from ..tensor import deferred
-from ..tensor.core import Tensor, wrap
+from ..tensor.core import FLOAT, Tensor, wrap
 from ..tensor.devices import Array, cuda_number, is_cuda
 from .guard import settle, unless_failed
 
@@ -56,12 +56,6 @@ class Rule:
         return _jitted(self._function)(*self._leading, *scalars, *tensors)
 
 
-def numbers_for(dtype: np.dtype, *values: float) -> list[np.ndarray]:
-    """The `numbers` of a rule, for states of this dtype."""
-    wide = dtype if dtype.itemsize > 2 else np.float32
-    return [np.array(value, wide) for value in values]
-
-
 class Changes:
     """Until `commit`, nothing that a user can see has changed."""
 
@@ -92,25 +86,36 @@ class Changes:
         self.call(setattr, tensor, "data", array)
 
     def run(
-        self,
-        rule: Rule,
-        numbers: Sequence[Array],
-        source: Array,
-        states: Sequence[Tensor],
-        in_place: bool = True,
+        self, rule: Rule, numbers: Sequence[Any], jobs: Iterable[Job], in_place: bool = True
     ) -> None:
-        """Without `in_place`, the results can be read at once through `after`."""
-        if rule.fixed and states[-1].data.shape != source.shape:  # a sweep would not notice
-            raise ValueError(
-                f"{self._owner}: its state has shape {states[-1].shape}, but the weight now has "
-                f"{source.shape}. A model resizes the state only of the optimizers that it holds."
-            )
-        if in_place and rule.fixed and can_sweep(source) and type(states[0].data) is np.ndarray:
-            sweep = rule.sweep(source.dtype, len(numbers), len(states))
-            self._actions += sweep.actions(numbers, source, states)
-            return
-        arrays = [state.data for state in states]
-        if rule.fixed and is_cuda(source) and can_sweep(source, type(arrays[0])):
+        """Apply the rule to each job. `numbers` are floats or, for jobs there, on the GPU.
+
+        Without `in_place`, the results can be read at once through `after`.
+        """
+        swept: dict[tuple[np.dtype, int], list[Job]] = {}
+        sweeping = in_place and rule.fixed and may_sweep()
+        for job in jobs:
+            source, states = job
+            if states[-1].data.shape != source.shape and rule.fixed:  # a sweep would not notice
+                raise ValueError(
+                    f"{self._owner}: its state has shape {states[-1].shape}, but the weight now "
+                    f"has {source.shape}. A model resizes the state only of the optimizers that "
+                    "it holds."
+                )
+            if sweeping and is_sweepable(source) and type(states[0].data) is np.ndarray:
+                swept.setdefault((source.dtype, len(states)), []).append(job)
+            else:
+                self._run_aside(rule, numbers, source, states)
+        for (dtype, count), alike in swept.items():
+            self._actions.append(rule.sweep(dtype, len(numbers), count).action(numbers, alike))
+
+    def _run_aside(
+        self, rule: Rule, numbers: Sequence[Any], source: Array, states: Sequence[Tensor]
+    ) -> None:
+        arrays, dtype = [state.data for state in states], np.promote_types(source.dtype, FLOAT)
+        numbers = [x.astype(dtype) if is_cuda(x) else np.array(x, dtype) for x in numbers]
+        on_cuda = is_cuda(source) and is_sweepable(source, type(arrays[0]))
+        if on_cuda and rule.fixed and source.size and may_sweep():
             results = map(wrap, rule.on_cuda(numbers, source, arrays))
         else:
             pairs = zip(rule.computed(numbers, [source, *arrays]), states, strict=True)
@@ -121,7 +126,7 @@ class Changes:
     def run_on_rows(
         self,
         rule: Rule,
-        numbers: Sequence[Array],
+        numbers: Sequence[Any],
         rows: Array,
         source: Array,
         states: Sequence[Tensor],
@@ -131,14 +136,10 @@ class Changes:
         settle()
         if not len(rows):
             return
-        # Code is bound to each length anew, so the last row is repeated up to a round number.
-        if spare := -len(rows) % (1 << max(len(rows).bit_length() - 4, 0)):
-            order = np.minimum(np.arange(len(rows) + spare), len(rows) - 1)
-            rows, source = rows[order], source.take(order, axis=0)
         targets = [unshared(state) if in_place else state.data.copy() for state in states]
         parts = [wrap(target.take(rows, axis=0)) for target in targets]
         at_once = Changes(self._owner)
-        at_once.run(rule, numbers, source, parts)
+        at_once.run(rule, numbers, [(source, parts)])
         at_once.commit()
         for state, target, part in zip(states, targets, parts, strict=True):
             if in_place:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from .. import tensor as ops
-from ..compiler.sweeps import sum_of_squares
+from ..compiler.sweeps import sums_of_squares
 from ..tensor import deferred, tables
 from ..tensor.core import Tensor, TensorLike, wrap
 from ..tensor.devices import Array, is_cuda, may_use_gpu, module_for
@@ -59,22 +59,19 @@ def norms(gradients: Gradients, weights: Sequence[Tensor]) -> list[float]:
         measured = cuda_norms(gradients, weights)
         settle()
         return measured.tolist()
-    found = []
-    for weight, gradient in gradients.items():
-        array = tables.stored(gradient)
-        squares = sum_of_squares(array)
-        if not squares < math.inf:
+    arrays = list(map(tables.stored, gradients.values()))
+    squares = sums_of_squares(arrays)
+    if not sum(squares) < math.inf:
+        for weight, array in zip(gradients, arrays, strict=True):
             check_finite(f"the gradient of {_label(weight, weights)}", wrap(array))
-            # Exploding gradients are the point of clipping, and their squares overflow float32.
-            squares = sum_of_squares(array.astype(float))
-        found.append(math.sqrt(squares))
     settle()
-    return found
+    return list(map(math.sqrt, squares))
 
 
 def all_on_cuda(gradients: Gradients) -> bool:
-    arrays = map(tables.stored, gradients.values())
-    return may_use_gpu() and bool(gradients) and all(map(is_cuda, arrays))
+    if not (may_use_gpu() and gradients):
+        return False
+    return all(map(is_cuda, map(tables.stored, gradients.values())))
 
 
 def cuda_norms(gradients: Gradients, weights: Sequence[Tensor]) -> Array:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import tensor as ops
-from ..compiler.sweeps import can_sweep
+from ..compiler.sweeps import Job, is_sweepable, may_sweep
 from ..layers.config import is_built_in
 from ..tensor.core import Tensor, wrap
-from ..tensor.devices import Array, module_for
+from ..tensor.devices import module_for
 from ..tensor.modes import modes
 from . import averaging
-from .changes import Changes, Rule, numbers_for
+from .changes import Changes, Rule
 from .gradients import Gradients, all_on_cuda, cuda_norms, norms
 from .guard import on_failure, settle, unless_failed
 from .slots import Slots
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from .optimizer import Optimizer
 
 _PLAIN = frozenset({bool, int, float, str, type(None), np.float32, np.float64})
-_FLOATS = (float, np.floating)
 _MAX_RULES = 64
 
 
@@ -38,35 +37,33 @@ def prepare(
     averaged, every = optimizer.use_ema, optimizer.ema_overwrite_frequency
     overwriting = averaged and every is not None and step % every == 0
     decay = (optimizer.weight_decay or 0.0) * rate
-    numbers: dict[tuple[Any, ...], list[Array]] = {}
+    alike: dict[tuple[float, float], list[Job]] = {}
     for (weight, gradient), scale in zip(gradients.items(), scales):  # noqa: B905
         slots = optimizer.slots.get(weight)
         if slots is None or len(slots) < optimizer.slot_count:
             slots = optimizer.slots.setdefault(weight, Slots())
             slots += optimizer.initial_slots(weight)[len(slots) :]
         own_decay = decay if decay and _decays(optimizer, weight) else 0.0
-        known = isinstance(scale, _FLOATS)  # or else it is on the GPU
-        key = weight.data.dtype, rate, step, scale if known else 1.0, own_decay
-        if (given := numbers.get(key)) is None:
-            given = numbers[key] = numbers_for(*key)
-        if not known:
-            given = [*given[:2], scale.astype(given[2].dtype), given[3]]
         constrained = getattr(weight, "constraint", None) is not None
         # Whatever is computed from the new weight before the commit needs it at once.
-        in_place = not (constrained or overwriting or (averaged and not can_sweep(weight.data)))
+        averaged_aside = averaged and not (is_sweepable(weight.data) and may_sweep())
+        in_place = not (constrained or overwriting or averaged_aside)
+        states = [weight, *slots]
         if used := optimizer._rows_to_update(weight, gradient, own_decay):
-            changes.run_on_rows(rule, given, *used, [weight, *slots], in_place)
+            changes.run_on_rows(rule, (rate, step, scale, own_decay), *used, states, in_place)
+        elif in_place and type(scale) is float:  # or else it is on the GPU
+            alike.setdefault((scale, own_decay), []).append((gradient.data, states))
         else:
-            changes.run(rule, given, gradient.data, [weight, *slots], in_place)
+            changes.run(rule, (rate, step, scale, own_decay), [(gradient.data, states)], in_place)
         if constrained:
             value = averaging.constrained(weight, wrap(changes.after(weight)))
             changes.replace(weight, unless_failed(value, weight))
-        if averaged:
-            averaging.follow(changes, weight, slots, optimizer.ema_momentum, in_place, overwriting)
-    for weight in weights if averaged else ():
-        if weight not in gradients and weight.requires_grad and weight in optimizer.slots:
-            slots, momentum = optimizer.slots[weight], optimizer.ema_momentum
-            averaging.follow(changes, weight, slots, momentum, not overwriting, overwriting)
+    for numbers, jobs in alike.items():
+        changes.run(rule, (rate, step, *numbers), jobs)
+    if averaged:
+        idle = [w for w in weights if w not in gradients and w.requires_grad]
+        followed = {w: optimizer.slots[w] for w in [*gradients, *idle] if w in optimizer.slots}
+        averaging.follow(changes, followed, optimizer.ema_momentum, overwriting)
     changes.call(setattr, optimizer, "iterations", step)
     on_failure(setattr, optimizer, "iterations", step - 1)
 
@@ -96,6 +93,8 @@ def _clipping_scales(
 
 
 def _decays(optimizer: Optimizer, weight: Tensor) -> bool:
+    if not (optimizer.undecayed_weights or optimizer.undecayed_names):
+        return True
     name = getattr(weight, "name", "")
     return id(weight) not in map(id, optimizer.undecayed_weights) and not any(
         re.search(pattern, name if "/" in pattern else name.rpartition("/")[2])

@@ -23,7 +23,6 @@ from .table import Call, Table
 _MAX_BINDINGS = 256
 _FAILED, _PACKERS = int(Call.FAILED), int(runtime.Header.PACKERS)
 _form_of = operator.attrgetter(*Form._fields)
-_flat_form_of = operator.attrgetter("size", "dtype", "flags.c_contiguous")
 
 
 class Saved(NamedTuple):
@@ -50,7 +49,6 @@ class Executable:
         taped = program.outputs[len(self._results) :] or map(program.arguments.get, restores)
         self._taped = {buffer: at for at, buffer in enumerate(taped) if buffer is not None}
         self._binding = functools.lru_cache(_MAX_BINDINGS)(self._bind)
-        self._flat_binding = functools.lru_cache(_MAX_BINDINGS)(self._bind_flat)
         self.compile_seconds = time.perf_counter() - started
 
     def _bind(
@@ -121,24 +119,6 @@ class Executable:
             made[total] += made[part]
         return made[: len(self._results)], saved
 
-    def overwriting(
-        self, given: Sequence[np.ndarray], results: Sequence[np.ndarray]
-    ) -> list[Callable[[], None]]:
-        """For pointwise code on vectors: native calls that put its outputs into `results`.
-
-        `given` is in the order of `inputs`, and may include the results. Any contiguous array of
-        the vectors' length will do for one.
-        """
-        arrays = *given, *results
-        bound = self._flat_binding(threads.get_num_threads(), *map(_flat_form_of, arrays))
-        workspace = bound.workspace.lease()
-        ids = [id(workspace), id(workspace), *map(id, arrays)]
-        crew, actions = runtime.crew(), []
-        for span in bound.calls:
-            call = _call(bound, span, ids)
-            actions.append(crew.prepared(call, bound.threads, bound, workspace, arrays))
-        return actions
-
     def resident(
         self,
         sizes: tuple[int, ...],
@@ -167,22 +147,6 @@ class Executable:
             return run
 
         return [prepared(*turn) for turn in turns]
-
-    def _bind_flat(self, thread_count: int, *forms: tuple[int, np.dtype, bool]) -> Binding:
-        length = forms[-1][0]
-        buffers = [*map(self.program.arguments.__getitem__, self.inputs), *self._results]
-        wanted = [(length if x.shape else 1, x.dtype, True) for x in buffers]
-        if list(forms) != wanted:
-            raise ValueError(f"compiled code expected arrays like {wanted}, got {forms}")
-        # One turn of one nest loads all that it needs before it stores anything.
-        assert len(self.program.tasks) == 1
-        vectors = [
-            ((length,), (x.dtype.itemsize,), x.dtype) if x.shape else ((), (), x.dtype)
-            for x in buffers[: len(self.inputs)]
-        ]
-        bound = self._bind((length,), 1, 0, thread_count, None, *vectors)
-        assert isinstance(bound, Binding)
-        return bound
 
 
 def _call(bound: Binding, span: tuple[int, ...], ids: Iterable[int]) -> array:

@@ -58,6 +58,11 @@ def _field(record: Value, field: int) -> Value:
     return record.at(int(field), INT)
 
 
+def data_of(array: Value, dtype: Any = POINTER) -> Value:
+    """The address of the elements of the numpy array at this address."""
+    return array.at(_DATA_FIELD, BYTE).load(dtype)
+
+
 def _atomic_load(place: Value) -> Value:
     return place.code.emit(f"load atomic i64, {place} seq_cst, align 8", INT)
 
@@ -96,7 +101,7 @@ def _write_perform(module: Module) -> None:
         entry = [value]
         with code.when(source >= 0, entry):
             owner = call.at(source + int(Call.ARRAYS), INT).load(POINTER)
-            data = owner.at(_DATA_FIELD, BYTE).load(INT)
+            data = data_of(owner, INT)
             entry[0] = value + select(source < ARENAS, (data + (LINE - 1)) & -LINE, data)
         table.at(slot.counter, INT).store(entry[0])
     _field(table, Slot.CALL).store(call)
@@ -188,6 +193,8 @@ class Crew:
     def __init__(self) -> None:
         addresses, word = library().addresses, ctypes.c_size_t
         self._launch = ctypes.CFUNCTYPE(None, word, word)(addresses["launch"])
+        share_out = ctypes.CFUNCTYPE(None, word, word, ctypes.c_char_p, word)
+        self._share_out = share_out(addresses["share_out"])
         self._serve = ctypes.CFUNCTYPE(None, word)(addresses["serve"])
         self._board = _immortal(array("q", [0] * _Board.END))
         self._address = self._board.buffer_info()[0]
@@ -200,12 +207,15 @@ class Crew:
             self._wake(threads - 1)
         self._launch(self._address, call.buffer_info()[0])
 
-    def prepared(self, call: array, threads: int, *needed: Any) -> Callable[[], None]:
-        """`launch` for later, free of Python code. It keeps alive what the call points to."""
-        if threads > 1 and self._board[_POLLING] < threads - 1:
-            self._wake(threads - 1)
-        action = functools.partial(self._launch, self._address, call.buffer_info()[0])
-        action.needed = call, needed  # type: ignore[attr-defined]
+    def shared(self, function: int, job: bytes, workers: int, *needed: Any) -> Callable[[], None]:
+        """A call, free of Python code, of `function(job, worker)` for each worker.
+
+        It keeps alive what is `needed`.
+        """
+        if workers > 1 and self._board[_POLLING] < workers - 1:
+            self._wake(workers - 1)
+        action = functools.partial(self._share_out, self._address, function, job, workers)
+        action.needed = needed  # type: ignore[attr-defined]
         return action
 
     def _wake(self, wanted: int) -> None:
