@@ -78,6 +78,7 @@ class Plan:
         self.inputs = loop.inputs
         self.ops = tuple(node.op for node in in_order(loop.outputs))
         self.used = False
+        self.passes: dict[Any, Any] = {}  # what `running` has settled
         self.forward = functools.cache(self._forward)
         self.backward = functools.cache(self._backward)
 

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from .. import tensor as ops
 from ..tensor import autograd
 from ..tensor.core import Tensor, wrap
-from ..tensor.devices import module_for
+from ..tensor.devices import Array, module_for
 from ..tensor.modes import modes, switched
-from .graph import Loop, evaluate, in_order
+from .graph import Loop, Node, evaluate, in_order
 from .plans import Plan
 from .stepping import at_step, stacked
+
+_Extent: TypeAlias = tuple[tuple[int, ...], int, int]  # the open sizes, length and time axis
+_SMALL = 4096  # elements
 
 
 def run(
@@ -26,49 +33,101 @@ def run(
     device: str,
 ) -> list[Tensor]:
     """The loop's final carries and stacked ys, attached to the autograd graph."""
-    recording = modes.recording
-    prepared = tuple([recording and x.requires_grad for x in inputs])
-    forward = plan.forward(prepared, device)
-    values = [x.data for x in inputs]
-    arrays = dict(zip(plan.inputs, values, strict=True))
+    arrays = [x.data for x in inputs]
+    prepared = tuple([x.requires_grad for x in inputs]) if modes.recording else ()
+    forward = plan.passes.get((prepared, device))
+    if forward is None:
+        forward = plan.passes[prepared, device] = _Forward(plan, prepared, device)
     if forward.ranking is not None and traced.mask is not None:
-        arrays |= forward.ranking.arrays(values[len(traced.carries) + traced.mask], time_axis)
-    results, tape = forward.code.run(arrays, sizes, length, time_axis)
-    outputs = list(map(wrap, results))
-    if True not in forward.tracked:
-        return outputs
-    for node, position in forward.reused:
-        arrays[node] = results[position]
+        ranks = forward.ranking.arrays(arrays[len(traced.carries) + traced.mask], time_axis)
+        arrays += map(ranks.__getitem__, forward.ranking)
+    results, tape = forward.code.call(forward.pick(arrays), sizes, length, time_axis)
+    outputs = [*map(wrap, results)]
+    if forward.live:
+        for position in forward.reused:
+            arrays.append(results[position])
+        vertices = [(x.origin or x) if x.requires_grad else None for x in inputs]
+        extent = sizes, length, time_axis
+        pull = functools.partial(_pull, forward, traced, extent, arrays, tape, vertices)
+        autograd.join(outputs, forward.live, vertices, prepared, pull)
+    return outputs
 
-    def replay(grads: list[Any], wanted: Sequence[bool]) -> list[Any]:
-        create_graph = modes.recording
-        with switched("recording", True):
-            revived = list(map(autograd.revived, values, vertices))
-            return _replayed(traced, revived, length, time_axis, grads, wanted, create_graph)
 
-    def pull(grads: list[Any], wanted: Sequence[bool]) -> list[Any]:
-        if modes.recording:
-            return replay(grads, wanted)
-        seeded = tuple([position for position, g in enumerate(grads) if g is not None])
-        code, backward = plan.backward(prepared, tuple(wanted), seeded, device)
-        given = arrays.copy()
-        for at, seed in backward.seeds.items():  # only a carry's can be missing
-            g = grads[at]
-            given[seed] = (
-                module_for(device).zeros(values[at].shape, seed.dtype) if g is None else g.data
-            )
-        computed, _ = code.run(given, sizes, length, time_axis, tape)
-        if backward.may_invent_nan and any(math.isnan(array.min()) for array in computed):
-            return replay(grads, wanted)
-        found = dict(zip(backward.results, computed, strict=True))
-        return [
-            wrap(found[node]) if want and node in found else None
+def _picker(offered: Sequence[Node], wanted: Sequence[Node]) -> Callable[[list[Any]], Any]:
+    """From a list with an item for each of `offered`, a sequence of those for `wanted`."""
+    places = list(map({node: at for at, node in enumerate(offered)}.__getitem__, wanted))
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+class _Forward:
+    """All about a forward pass that is the same at each call with these inputs `prepared`."""
+
+    def __init__(self, plan: Plan, prepared: tuple[bool, ...], device: str) -> None:
+        self.plan, self.device = plan, device
+        self.prepared = prepared or (False,) * len(plan.inputs)
+        forward = plan.forward(self.prepared, device)
+        self.code, self.ranking = forward.code, forward.ranking
+        self.live = [at for at, tracked in enumerate(forward.tracked) if tracked]
+        self.reused = [position for _, position in forward.reused]
+        self.kept = [*plan.inputs, *(forward.ranking or ()), *[node for node, _ in forward.reused]]
+        self.pick = _picker(self.kept, self.code.inputs)
+        self.backwards: dict[Any, _Backward] = {}
+
+
+class _Backward:
+    """The same for a backward pass, from the `seeded` outputs to the `wanted` inputs."""
+
+    def __init__(
+        self, forward: _Forward, wanted: tuple[bool, ...], seeded: tuple[int, ...]
+    ) -> None:
+        plan = forward.plan
+        self.code, backward = plan.backward(forward.prepared, wanted, seeded, forward.device)
+        self.seeds, self.may_invent_nan = list(backward.seeds), backward.may_invent_nan
+        self.pick = _picker([*forward.kept, *backward.seeds.values()], self.code.inputs)
+        places = {node: at for at, node in enumerate(backward.results)}
+        self.sources = [
+            places.get(node) if want else None
             for node, want in zip(plan.inputs, wanted, strict=True)
         ]
+        """For each input, which of the results is its gradient."""
 
-    live = [y if flag else None for y, flag in zip(outputs, forward.tracked, strict=True)]
-    vertices = autograd.attach(live, inputs, pull)
-    return outputs
+
+def _pull(
+    forward: _Forward,
+    traced: Loop,
+    extent: _Extent,
+    kept: list[Array],
+    tape: Any,
+    vertices: list[Any],
+    grads: list[Any],
+    wanted: tuple[bool, ...],
+) -> list[Tensor | None]:
+    create_graph = modes.recording
+    if not create_graph:
+        seeded = tuple([at for at in forward.live if grads[at] is not None])
+        backward = forward.backwards.get((wanted, seeded))
+        if backward is None:
+            backward = forward.backwards[wanted, seeded] = _Backward(forward, wanted, seeded)
+        arrays = kept[:]
+        for at in backward.seeds:
+            if (g := grads[at]) is not None:
+                arrays.append(g.data)
+            else:  # only a carry's can be missing
+                arrays.append(module_for(forward.device).zeros(kept[at].shape, kept[at].dtype))
+        computed, _ = backward.code.call(backward.pick(arrays), *extent, tape)
+        if not (backward.may_invent_nan and any(map(_has_nan, computed))):
+            return [None if at is None else wrap(computed[at]) for at in backward.sources]
+    with switched("recording", True):
+        revived = list(map(autograd.revived, kept, vertices))
+        return _replayed(traced, revived, *extent[1:], grads, wanted, create_graph)
+
+
+def _has_nan(array: Array) -> bool:
+    if type(array) is np.ndarray and array.size <= _SMALL:  # `min` takes long to start
+        return math.isnan(array.item(array.argmin()))
+    return math.isnan(array.min())
 
 
 def _replayed(

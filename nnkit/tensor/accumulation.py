@@ -64,7 +64,19 @@ def add_part(parts: list[Any], part: Any) -> None:
         parts.insert(0, part)
 
 
-def total(parts: list[Any]) -> Tensor:
+def together(parts: Tensor | list[Any], part: Any) -> Tensor | list[Any]:
+    """`add_part`, where one whole tensor may stand for the list of it."""
+    if isinstance(parts, Tensor):
+        if isinstance(part, Tensor):
+            return parts + part
+        parts = [parts]
+    add_part(parts, part)
+    return parts
+
+
+def total(parts: Tensor | list[Any]) -> Tensor:
+    if isinstance(parts, Tensor):
+        return parts
     if len(parts) == 1 and isinstance(parts[0], Tensor):
         return parts[0]
     whole = [part for part in parts if isinstance(part, Tensor)]

@@ -5,19 +5,25 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from . import accumulation, devices, pointwise, tables
 from .core import Tensor, TensorLike, as_tensor, wrap
 from .devices import Array
 from .dispatch import on_one_device
 from .modes import modes, switched, user_line
-from .op import Op, Spec
+from .op import Op, spec_of
 
 Vertex: TypeAlias = "Origin | Tensor"  # a computed tensor's origin, or a leaf tensor itself
-Backward: TypeAlias = Callable[[list[Any], Sequence[bool]], Sequence[Tensor | None]]
-_serials = itertools.count()
+Flags: TypeAlias = tuple[bool, ...]  # one for each parent
+Parts: TypeAlias = Any  # a gradient, or a list of parts that `accumulation.total` adds up
+Backward: TypeAlias = Callable[[list[Any], Flags], Sequence[Tensor | None]]
+serials = itertools.count(1)
+_serial_of = operator.attrgetter("serial")
 _FREED = (
     "this graph was freed by an earlier backward pass. Pass retain_graph=True to that one, or "
     "compute the result again."
@@ -27,11 +33,13 @@ _FREED = (
 class Origin:
     """A step of the graph. It points to its inputs only, so graphs hold no reference cycles."""
 
-    __slots__ = ("parents", "serial")
+    __slots__ = ("parents", "serial", "tracked")
     parents: Sequence[Vertex | None]
     serial: int
+    tracked: Flags
+    """Which of the parents are not None."""
 
-    def pull(self, parts: list[Any], wanted: Sequence[bool], retain: bool) -> Sequence[Any]:
+    def pull(self, parts: Parts, wanted: Flags, retain: bool) -> Sequence[Any]:
         """Turn the parts of this step's gradient into one gradient a parent."""
         raise NotImplementedError
 
@@ -46,25 +54,27 @@ class OpOrigin(Origin):
     def __init__(
         self, op: Op, inputs: Sequence[Tensor], arrays: list[Array], output: Array, params: Any
     ) -> None:
-        self.serial = next(_serials)
-        self.parents = [(x.origin or x) if x.requires_grad else None for x in inputs]
+        parents, tracked, reads = [], [], op.reads
+        for x in inputs:
+            parents.append((x.origin or x) if x.requires_grad else None)
+            tracked.append(x.requires_grad)
+        self.serial, self.parents, self.tracked = next(serials), parents, tuple(tracked)
         self.op, self.params = op, params
-        reads = op.reads
         if reads == "nothing" or reads == "output":
-            arrays = [Spec(x.shape, x.dtype) for x in arrays]
-        self.inputs: list[Array] | None = arrays
+            arrays = [*map(spec_of, arrays)]
+        self.inputs: Sequence[Array] | None = arrays
         self.output = output if reads == "output" or reads == "both" else None
         self.line = user_line() if modes.detecting_anomalies else None
 
-    def pull(self, parts: list[Any], wanted: Sequence[bool], retain: bool) -> Sequence[Any]:
+    def pull(self, parts: Parts, wanted: Flags, retain: bool) -> Sequence[Any]:
         if self.inputs is None:
             raise RuntimeError(_FREED)
         if modes.recording:
-            inputs = list(map(revived, self.inputs, self.parents))
+            inputs = [*map(revived, self.inputs, self.parents)]
             output = wrap(self.output, self)
         else:
-            inputs, output = list(map(wrap, self.inputs)), wrap(self.output)
-        g = accumulation.total(parts)
+            inputs, output = [*map(wrap, self.inputs)], wrap(self.output)
+        g = parts if type(parts) is Tensor else accumulation.total(parts)
         grads = accumulation.pull_back(self.op, wanted, g, output, inputs, self.params)
         if modes.detecting_anomalies:
             self._refuse_nan(grads)
@@ -85,39 +95,40 @@ def revived(array: Array, vertex: Vertex | None) -> Tensor:
     return vertex if vertex.data is array else wrap(array, _Outlet(vertex, None))
 
 
-class _Slot(NamedTuple):
-    position: int
-    gradient: Tensor
-
-
 class _Outlet(Origin):
-    """Hands its gradient on: to one output slot of a `_Joint`, or whole."""
+    """Hands its gradient on: whole, or with its position among the outputs of a `_Joint`."""
 
     __slots__ = ("position",)
 
     def __init__(self, parent: Vertex, position: int | None) -> None:
-        self.serial, self.parents, self.position = next(_serials), (parent,), position
+        self.serial, self.parents, self.tracked = next(serials), (parent,), (True,)
+        self.position = position
 
-    def pull(self, parts: list[Any], wanted: Sequence[bool], retain: bool) -> Sequence[Any]:
+    def pull(self, parts: Parts, wanted: Flags, retain: bool) -> Sequence[Any]:
         g = accumulation.total(parts)
-        return (g if self.position is None else _Slot(self.position, g),)
+        return (g if self.position is None else (self.position, g),)
 
 
 class _Joint(Origin):
-    """A computation with any number of outputs and a backward function of its own."""
+    """A computation with any number of outputs and a backward function of its own.
 
-    __slots__ = ("backward", "count")
+    If only the output at `position` has a gradient, this is its origin. Otherwise outlets are.
+    """
 
-    def __init__(self, parents: Sequence[Vertex | None], count: int, backward: Backward) -> None:
-        self.serial, self.parents, self.count = next(_serials), parents, count
-        self.backward: Backward | None = backward
+    __slots__ = ("backward", "count", "position")
+    backward: Backward | None
+    count: int
+    position: int | None
 
-    def pull(self, parts: list[Any], wanted: Sequence[bool], retain: bool) -> Sequence[Any]:
+    def pull(self, parts: Any, wanted: Flags, retain: bool) -> Sequence[Any]:
         if self.backward is None:
             raise RuntimeError(_FREED)
-        grads = [None] * self.count
-        for position, gradient in parts:
-            grads[position] = gradient
+        grads: list[Any] = [None] * self.count
+        if self.position is None:
+            for position, gradient in parts:
+                grads[position] = gradient
+        else:
+            grads[self.position] = accumulation.total(parts)
         found = self.backward(grads, wanted)
         if not retain:
             self.backward = None
@@ -132,13 +143,31 @@ def attach(
     An output that received no gradient gives None. `backward` must not refer to the outputs.
     Returns the vertices of the inputs.
     """
-    parents = list(map(vertex_of, inputs))
-    if modes.recording and True in [x.requires_grad for x in inputs]:
-        joint = _Joint(parents, len(outputs), backward)
-        for position, output in enumerate(outputs):
-            if output is not None and output.data.dtype.kind == "f":
-                output.origin, output.requires_grad = _Outlet(joint, position), True
+    parents, tracked = list(map(vertex_of, inputs)), tuple([x.requires_grad for x in inputs])
+    if modes.recording and True in tracked:
+        live = [at for at, y in enumerate(outputs) if y is not None and y.data.dtype.kind == "f"]
+        join(outputs, live, parents, tracked, backward)
     return parents
+
+
+def join(
+    outputs: Sequence[Any],
+    live: Sequence[int],
+    parents: Sequence[Vertex | None],
+    tracked: Flags,
+    backward: Backward,
+) -> None:
+    """`attach`, for a caller that knows the vertices, and which outputs have a gradient."""
+    joint = _Joint()
+    joint.serial, joint.parents, joint.tracked = next(serials), parents, tracked
+    joint.backward, joint.count, joint.position = backward, len(outputs), None
+    for position in live:
+        output = outputs[position]
+        output.requires_grad = True
+        if len(live) == 1:
+            output.origin, joint.position = joint, position
+        else:
+            output.origin = _Outlet(joint, position)
 
 
 def alias(x: Tensor) -> Tensor:
@@ -147,79 +176,95 @@ def alias(x: Tensor) -> Tensor:
     return wrap(x.data, None if vertex is None else _Outlet(vertex, None))
 
 
-def _history(roots: Sequence[Vertex], oldest: int) -> list[Origin]:
-    """The origins that `roots` depend on, back to serial `oldest`, in order of creation."""
-    seen = {root for root in roots if isinstance(root, Origin)}
-    pending = list(seen)
-    while pending:
-        for parent in pending.pop().parents:
-            if isinstance(parent, Origin) and parent.serial >= oldest and parent not in seen:
-                seen.add(parent)
-                pending.append(parent)
-    return sorted(seen, key=operator.attrgetter("serial"))
+def _history(roots: Iterable[Vertex], oldest: int) -> tuple[list[Origin], list[Vertex]]:
+    """The origins that `roots` depend on, from the newest back to serial `oldest`.
+
+    Also the vertices at which that ends: leaves, and older origins.
+    """
+    history: list[Origin] = []
+    ends: list[Vertex] = []
+    seen: set[Any] = {None}
+    families: list[Iterable[Any]] = [roots]
+    for family in families:
+        for vertex in family:
+            if vertex not in seen:
+                seen.add(vertex)
+                if isinstance(vertex, Origin) and vertex.serial >= oldest:
+                    history.append(vertex)
+                    families.append(vertex.parents)
+                else:
+                    ends.append(vertex)
+    history.sort(key=_serial_of, reverse=True)
+    return history, ends
+
+
+def _leading_to(goals: set[Vertex], history: list[Origin]) -> set[Any]:
+    useful = set(goals)
+    for origin in reversed(history):
+        if not useful.isdisjoint(origin.parents):
+            useful.add(origin)
+    return useful
 
 
 def _walk(
-    seeds: Sequence[tuple[Vertex, Tensor]],
-    targets: Sequence[Vertex] | None,
-    retain: bool,
-    create_graph: bool,
-) -> dict[Vertex, Tensor]:
-    """Gradients at `targets`, or at every leaf. Skips what leads to no target."""
-    oldest = min((getattr(target, "serial", 0) for target in targets or ()), default=0)
-    history = _history([vertex for vertex, _ in seeds], oldest)
-    goals = set(targets or ())
-    useful = set(goals)
-    if targets is not None:
-        for origin in history:
-            if not useful.isdisjoint(origin.parents):
-                useful.add(origin)
-    pending: dict[Vertex, list[Any]] = {}
-    found: dict[Vertex, Tensor] = {}
-    was_recording, modes.recording = modes.recording, create_graph
+    pending: dict[Any, Any], goals: set[Vertex] | None, oldest: int, retain: bool, create: bool
+) -> dict[Any, Parts]:
+    """From the seeds in `pending`, the gradients at `goals`, or at every leaf.
+
+    It skips what leads to no goal, as all before serial `oldest` does.
+    """
+    history, ends = _history(pending, oldest)
+    useful = None if goals is None or goals.issuperset(ends) else _leading_to(goals, history)
+    found: dict[Any, Parts] = {}
+    was_recording, modes.recording = modes.recording, create
     try:
-        for vertex, seed in seeds:
-            accumulation.add_part(pending.setdefault(vertex, []), seed)
-        for origin in reversed(history):
+        for origin in history:
             parts = pending.pop(origin, None)
             if parts is None:
                 continue
-            if origin in goals:
-                found[origin] = accumulation.total(parts)
-                parts = [found[origin]]
-            wanted = [p is not None and (targets is None or p in useful) for p in origin.parents]
-            if True in wanted:
-                grads = origin.pull(parts, wanted, retain)
-                for parent, want, g in zip(origin.parents, wanted, grads, strict=True):
-                    if want and parent is not None and g is not None:
-                        if (earlier := pending.get(parent)) is None:
-                            pending[parent] = [g]
-                        else:
-                            accumulation.add_part(earlier, g)
-        for leaf, parts in pending.items():
-            found[leaf] = accumulation.total(parts)
+            if goals and origin in goals:
+                parts = found[origin] = accumulation.total(parts)
+            parents, wanted = origin.parents, origin.tracked
+            if useful is not None:
+                wanted = tuple([parent in useful for parent in parents])
+                if True not in wanted:
+                    continue
+            for at, g in enumerate(origin.pull(parts, wanted, retain)):
+                if g is not None and wanted[at]:
+                    parent = parents[at]
+                    if parent in pending:
+                        pending[parent] = accumulation.together(pending[parent], g)
+                    else:
+                        pending[parent] = g if type(g) is Tensor else [g]
+        found |= pending
+        # Rules hand one tensor to several inputs; assigning to one gradient must spare the rest.
+        separate = alias if create else tables.separate
+        for vertex, parts in found.items():
+            found[vertex] = separate(parts if type(parts) is Tensor else accumulation.total(parts))
     finally:
         modes.recording = was_recording
-    # Rules hand one tensor to several inputs, and assigning to one gradient must spare the rest.
-    separate = alias if create_graph else tables.separate
-    return {vertex: separate(g) for vertex, g in found.items()}
+    return found
 
 
-@on_one_device
 def _seed(y: Tensor, weights: TensorLike) -> Tensor:
     if not isinstance(y, Tensor):
         raise TypeError(f"expected a Tensor to differentiate, got {type(y).__name__}")
+    array = y._values("takes a gradient")
     if weights is None:
-        if y.size != 1:
+        if array.size != 1:
             raise ValueError(
                 f"expected a tensor of one element to differentiate, got shape {y.shape}. "
                 "Reduce it first, or give a gradient of that shape."
             )
+        if type(array) is np.ndarray:
+            return wrap(np.array(1, array.dtype, ndmin=array.ndim))
         return wrap(devices.module_for(y.device).ones(y.shape, y.dtype))
-    seed = pointwise.convert_to_tensor(weights, y.dtype)
-    if seed.shape != y.shape:
-        raise ValueError(f"expected a gradient of shape {y.shape}, got {seed.shape}")
-    return seed if seed.mask is None else alias(seed)
+    if not isinstance(weights, Tensor) or weights.data.dtype is not array.dtype:
+        with switched("device", y.device):
+            weights = pointwise.convert_to_tensor(weights, y.dtype)
+    if weights.data.shape != array.shape:
+        raise ValueError(f"expected a gradient of shape {y.shape}, got {weights.shape}")
+    return weights if weights.mask is None else alias(weights)
 
 
 def _refuse_in_trace(use: str) -> None:
@@ -234,9 +279,8 @@ def backward(y: Tensor, gradient: TensorLike, retain_graph: bool, create_graph: 
         raise ValueError(
             "this tensor depends on none with requires_grad=True, or was computed under no_grad"
         )
-    found = _walk([(root, _seed(y, gradient))], None, retain_graph or create_graph, create_graph)
-    for leaf, g in found.items():
-        assert isinstance(leaf, Tensor)
+    seeds = {root: _seed(y, gradient)}
+    for leaf, g in _walk(seeds, None, 0, retain_graph or create_graph, create_graph).items():
         if leaf.grad is None:
             leaf.grad = g
         else:
@@ -265,32 +309,55 @@ def grad(
     allow_unused : give None for an x that y does not depend on, instead of raising
     """
     _refuse_in_trace("takes a gradient")
-    if not isinstance(y, Sequence):
-        y, grad_outputs = [y], [grad_outputs]
-    xs = [xs] if isinstance(xs, Tensor) else list(xs)
-    for position, x in enumerate(xs):
+    vertices, oldest = _vertices([xs] if isinstance(xs, Tensor) else xs)
+    if isinstance(y, Tensor) or not isinstance(y, Sequence):
+        seed = _seed(y, grad_outputs)
+        seeds = {y.origin or y: seed} if y.requires_grad else {}
+    else:
+        seeds = _seeds(y, [None] * len(y) if grad_outputs is None else grad_outputs, create_graph)
+    goals: set[Any] = set(vertices)
+    goals.discard(None)
+    found = _walk(seeds, goals, oldest, retain_graph or create_graph, create_graph)
+    grads = [*map(found.get, vertices)]
+    if not allow_unused:
+        for position, g in enumerate(grads):
+            if g is None:
+                is_off = vertices[position] is None
+                why = "requires_grad is off on" if is_off else "y does not depend on"
+                raise ValueError(f"grad: {why} xs[{position}]. Pass allow_unused=True to get None.")
+    return grads
+
+
+def _vertices(xs: Iterable[Tensor]) -> tuple[list[Vertex | None], int]:
+    """Also the serial of the oldest, which is 0 for a leaf."""
+    vertices: list[Vertex | None] = []
+    oldest = sys.maxsize
+    for x in xs:
         if not isinstance(x, Tensor) or x.dtype.kind != "f":
             got = x.dtype if isinstance(x, Tensor) else type(x).__name__
-            raise TypeError(f"grad: expected xs[{position}] to be a float Tensor, got {got}")
-    weights = [None] * len(y) if grad_outputs is None else grad_outputs
-    if len(weights) != len(y):
-        raise ValueError(f"grad: expected {len(y)} grad_outputs, got {len(weights)}")
-    seeds = [(_seed(one, v), vertex_of(one)) for one, v in zip(y, weights, strict=True)]
-    vertices = [vertex_of(x) for x in xs]
-    found = _walk(
-        [(root, seed) for seed, root in seeds if root is not None],
-        [vertex for vertex in vertices if vertex is not None],
-        retain_graph or create_graph,
-        create_graph,
-    )
-    grads = [None if vertex is None else found.get(vertex) for vertex in vertices]
-    for position, g in enumerate(grads):
-        if g is None and not allow_unused:
-            why = (
-                "y does not depend on" if xs[position].requires_grad else "requires_grad is off on"
-            )
-            raise ValueError(f"grad: {why} xs[{position}]. Pass allow_unused=True to get None.")
-    return grads
+            raise TypeError(f"grad: expected xs[{len(vertices)}] to be a float Tensor, got {got}")
+        if not x.requires_grad:
+            vertices.append(None)
+        elif x.origin is None:
+            vertices.append(x)
+            oldest = 0
+        else:
+            vertices.append(x.origin)
+            oldest = min(oldest, x.origin.serial)
+    return vertices, oldest
+
+
+def _seeds(ys: Sequence[Tensor], weights: Sequence[TensorLike], create: bool) -> dict[Any, Any]:
+    if len(weights) != len(ys):
+        raise ValueError(f"grad: expected {len(ys)} grad_outputs, got {len(weights)}")
+    seeds: dict[Any, Any] = {}
+    for y, seed in zip(ys, map(_seed, ys, weights), strict=True):
+        if (root := vertex_of(y)) in seeds:
+            with switched("recording", create):
+                seeds[root] = seeds[root] + seed
+        elif root is not None:
+            seeds[root] = seed
+    return seeds
 
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., Tensor]:

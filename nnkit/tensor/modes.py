@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -31,20 +31,32 @@ class _Modes(threading.local):
 modes = _Modes()
 
 
-class Switch(AbstractContextManager[None], Protocol):
-    """The type of a context that also serves as a decorator."""
+class Switch:
+    """Context or decorator: one of this thread's modes has another value meanwhile."""
 
-    def __call__(self, function: _Function, /) -> _Function: ...
+    __slots__ = ("_name", "_previous", "_value")
+
+    def __init__(self, name: str, value: object) -> None:
+        self._name, self._value = name, value
+        self._previous: list[object] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(getattr(modes, self._name))
+        setattr(modes, self._name, self._value)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        setattr(modes, self._name, self._previous.pop())
+
+    def __call__(self, function: _Function) -> _Function:
+        @functools.wraps(function)
+        def decorated(*args: Any, **kwargs: Any) -> Any:
+            with Switch(self._name, self._value):  # another thread may be in this one
+                return function(*args, **kwargs)
+
+        return cast(_Function, decorated)
 
 
-@contextmanager
-def switched(name: str, value: object) -> Iterator[None]:
-    previous = getattr(modes, name)
-    setattr(modes, name, value)
-    try:
-        yield
-    finally:
-        setattr(modes, name, previous)
+switched = Switch
 
 
 def no_grad() -> Switch:
@@ -52,7 +64,7 @@ def no_grad() -> Switch:
     return switched("recording", False)
 
 
-def detect_anomaly() -> AbstractContextManager[None]:
+def detect_anomaly() -> Switch:
     """Context: backward raises `FloatingPointError` at the first NaN, naming the op and its line.
 
     Run the forward pass inside it too. `scan` and `jit` run op by op meanwhile.

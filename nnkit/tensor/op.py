@@ -36,6 +36,10 @@ class Spec(NamedTuple):
     dtype: np.dtype
 
 
+def spec_of(array: Any) -> Spec:
+    return tuple.__new__(Spec, (array.shape, array.dtype))  # in half the time of `Spec(...)`
+
+
 @dataclass(eq=False, slots=True)
 class Op:
     """Everything that nnkit knows about one primitive."""

@@ -47,6 +47,7 @@ def guard_everything(side):
             base = guarded(1, "start")
             self.offsets = [buffer.ctypes.data - base.ctypes.data for buffer in self.buffers]
             self.lease = self.borrow = lambda: base
+            self.give_back = lambda block: None
 
     def moved(given):
         low, high = np.lib.array_utils.byte_bounds(given)
@@ -55,11 +56,12 @@ def guard_everything(side):
         copy[...] = given
         return copy
 
-    def run(self, arrays, *args, original=executable.Executable.run):
+    def call(self, given, *args, original=executable.Executable.call):
         self._binding.cache_clear()
-        return original(self, {node: moved(given) for node, given in arrays.items()}, *args)
+        self._latest.clear()
+        return original(self, list(map(moved, given)), *args)
 
-    memory.allocator, memory.Arena, executable.Executable.run = allocator, Arena, run
+    memory.allocator, memory.Arena, executable.Executable.call = allocator, Arena, call
     layout._WORTH_A_THREAD = 1e-15
 
 

@@ -17,7 +17,7 @@ import pytest
 
 import nnkit as nk
 from nnkit import recurrent
-from nnkit.compiler.cpu import memory, runtime, threads
+from nnkit.compiler.cpu import interpreter, memory, runtime, threads
 from tests.helpers import bytes_gained
 
 X = np.random.default_rng(0).normal(size=(24, 30, 16)).astype("float32")
@@ -56,13 +56,13 @@ def test_a_forked_child_runs_and_compiles(tiny_pieces):
 
 
 def test_a_long_scan_returns_to_python_often_enough_to_be_interrupted(monkeypatch):
-    def launch(self, call, workers, real=runtime.Crew.launch):
-        spans.append(call[4] - call[3])
-        real(self, call, workers)
+    def launch(tables, span, *arrays):
+        spans.append(span[3] - span[2])
+        real(tables, span, *arrays)
         signal.raise_signal(signal.SIGINT)
 
-    spans, w = [], nk.eye(512)
-    monkeypatch.setattr(runtime.Crew, "launch", launch)
+    spans, w, real = [], nk.eye(512), runtime.crew().launch
+    monkeypatch.setattr(runtime.crew(), "launch", launch)
     with pytest.raises(KeyboardInterrupt):
         nk.scan(lambda h, x: (h @ w + x, None), nk.ones((64, 512)), nk.zeros(1_000_000))
     assert len(spans) == 1 and spans[0] < 5000
@@ -71,13 +71,31 @@ def test_a_long_scan_returns_to_python_often_enough_to_be_interrupted(monkeypatc
 
 
 def test_so_does_one_of_tiny_steps(monkeypatch):
-    def launch(self, call, workers):
-        spans.append(call[4] - call[3])
+    def launch(tables, span, *arrays):
+        spans.append(span[3] - span[2])
 
     spans, xs = [], np.broadcast_to(np.float32(1), 10**8)
-    monkeypatch.setattr(runtime.Crew, "launch", launch)
+    monkeypatch.setattr(runtime.crew(), "launch", launch)
     nk.scan(lambda h, x: (h + x, None), nk.ones((1, 1)), xs)
     assert sum(spans) == len(xs) and max(spans) <= 10**7
+
+
+def test_native_code_takes_only_arrays_like_those_that_it_was_bound_to():
+    a, b = np.zeros((4, 6), "float32"), np.zeros((), "int64")
+    forms = interpreter.described([(x.shape, x.strides, x.dtype) for x in (a, b)])
+    fits = runtime.crew().fits
+    assert fits(forms, a, b) and fits(forms, a.copy(), b.copy())
+    other_forms = [a[:3], a[:, :5], a[::-1], a[:, ::-1], a[None], a[0], a.view("int32"), b]
+    for other in [*other_forms, a.T.copy().T, a.view(np.matrix), memoryview(a), None]:
+        assert not fits(forms, other, b)
+    assert not any([fits(forms, a), fits(forms, a, b, b), fits(forms, a, b[None]), fits(forms)])
+
+
+def test_arrays_of_one_shape_may_change_their_strides_from_call_to_call():
+    layer, base = nk.layers.Dense(3, use_bias=False), X[0, :12, :12]
+    views = [base[:6, :6].copy(), base[:6, :6], base[::2, :6], base[:6, ::2], base[6:, 6:].T]
+    for x in [*views, np.broadcast_to(base[0, :6], (6, 6)), *views]:
+        np.testing.assert_allclose(layer(x), x @ layer.kernel.numpy(), atol=1e-5)
 
 
 def test_the_floating_point_mode_is_left_alone():
@@ -136,7 +154,7 @@ def test_the_pool_does_not_hoard_blocks_of_ever_new_sizes(monkeypatch):
 def test_only_scratch_borrows_a_much_larger_block():
     memory._free.clear()
     address = memory.Arena([10**7]).lease().ctypes.data
-    small = memory.Arena([10**6])
+    small = memory.Arena([2 * 10**6])
     assert small.borrow().ctypes.data == address != small.lease().ctypes.data
 
 

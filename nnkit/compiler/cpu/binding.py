@@ -6,12 +6,12 @@ Memory safety rests on this: the code is given only arrays that it has been boun
 from __future__ import annotations
 
 import math
-from array import array
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...tensor.core import INT
 from ..program import Buffer, Role
 from ..rows import has_rows
 from . import memory
@@ -73,20 +73,24 @@ def walkable(buffer: Buffer, given: np.ndarray, time_axis: int) -> np.ndarray:
 
 
 class Binding:
-    """A call's arrays are: workspace, tape, `arguments`, then those that `allocators` make."""
+    """A call's arrays are: workspace, tape, `arguments`, then those that `allocators` make.
+
+    `forms` describes the arguments as they are given, for `Crew.fits`.
+    """
 
     def __init__(
         self,
         layout: Layout,
         functions: tuple[int, int],
+        forms: np.ndarray,
         arguments: dict[Buffer, Form],
         results: Sequence[Buffer],
         tape: Tape,
         time_axis: int,
         reverse: bool,
     ) -> None:
-        self.workers, self.calls, self.tape = layout.workers, layout.calls, tape.arena
-        self.threads = layout.threads
+        self.workers, self.threads, self.tape = layout.workers, layout.threads, tape.arena
+        self.spans, self.forms = list(np.array(layout.calls, INT)), forms
         self._layout, self._reverse = layout, reverse
         self._entries: Entries = {
             Slot.BLOCKS: (layout.blocks, -1),
@@ -114,13 +118,13 @@ class Binding:
         self._place_scratch()
 
         slots = layout.table.sizes + len(layout.sizes)
-        self.tables = array("q", [functions[0], layout.packers, functions[1], self.workers, slots])
-        assert len(self.tables) == Header.END
+        tables = [functions[0], layout.packers, functions[1], self.workers, slots]
+        assert len(tables) == Header.END
         for number in range(self.threads):  # those beyond the workers only pack
             own = self._own[number] if number < self.workers else {}
             entries = self._entries | own | {Slot.PACKER: (number, -1)}
-            self.tables.extend(n for slot in range(slots) for n in entries.get(slot, (0, -1)))
-        self.address = self.tables.buffer_info()[0]
+            tables.extend(n for slot in range(slots) for n in entries.get(slot, (0, -1)))
+        self.tables = np.array(tables, INT)
 
     def _enter(self, buffer: Buffer, form: Form, source: int, offset: int = 0) -> None:
         slot = self._layout.table.buffers[buffer]

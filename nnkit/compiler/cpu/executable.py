@@ -6,30 +6,24 @@ import functools
 import math
 import operator
 import time
-from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...tensor.core import INT
 from ...tensor.indexing import out_of_range
 from ..graph import Node
 from ..program import Program
-from . import binding, codegen, machine, memory, runtime, threads
+from . import binding, codegen, interpreter, machine, memory, runtime, threads
 from .binding import Binding, Form, Tape
 from .layout import Layout
-from .table import Call, Table
+from .table import Table
 
 _MAX_BINDINGS = 256
-_FAILED, _PACKERS = int(Call.FAILED), int(runtime.Header.PACKERS)
+_PACKERS = int(runtime.Header.PACKERS)
 _form_of = operator.attrgetter(*Form._fields)
-
-
-class Saved(NamedTuple):
-    """What a forward pass leaves for its backward pass."""
-
-    arena: memory.Arena
-    lease: np.ndarray
+Saved: TypeAlias = tuple[memory.Arena, np.ndarray]  # a forward pass's tape, and its lease
 
 
 class Executable:
@@ -49,6 +43,7 @@ class Executable:
         taped = program.outputs[len(self._results) :] or map(program.arguments.get, restores)
         self._taped = {buffer: at for at, buffer in enumerate(taped) if buffer is not None}
         self._binding = functools.lru_cache(_MAX_BINDINGS)(self._bind)
+        self._latest: dict[tuple[Any, ...], Binding] = {}
         self.compile_seconds = time.perf_counter() - started
 
     def _bind(
@@ -79,6 +74,7 @@ class Executable:
         return Binding(
             layout,
             functions,
+            interpreter.described(forms),
             arguments,
             self._results,
             Tape(arena, self._taped),
@@ -94,30 +90,54 @@ class Executable:
         time_axis: int = 0,
         saved: Saved | None = None,
     ) -> tuple[list[np.ndarray], Saved]:
-        """The outputs and the tape. Given a tape, this is a backward pass: steps run in reverse."""
-        given = [arrays[node] for node in self.inputs]
-        key = sizes, length, time_axis, threads.get_num_threads(), saved and saved.arena
-        bound = self._binding(*key, *map(_form_of, given))
+        """`call`, with the arrays by their inputs."""
+        return self.call([arrays[node] for node in self.inputs], sizes, length, time_axis, saved)
+
+    def call(
+        self,
+        given: Sequence[np.ndarray],
+        sizes: tuple[int, ...],
+        length: int,
+        time_axis: int = 0,
+        saved: Saved | None = None,
+    ) -> tuple[list[np.ndarray], Saved]:
+        """The outputs and the tape, from arrays in the order of `inputs`.
+
+        Given a tape, this is a backward pass: steps run in reverse.
+        """
+        key = sizes, length, time_axis, threads.get_num_threads(), saved and saved[0]
+        crew, bound = runtime.crew(), self._latest.get(key)
+        if bound is None or not crew.fits(bound.forms, *given):
+            bound, given = self._rebound(key, list(given))
+        saved = saved or (bound.tape, bound.tape.lease())
+        made = [*map(operator.call, bound.allocators)]
+        workspace = bound.workspace.borrow()  # last, so as not to take a block that fits an output
+        memory.drop_idle_blocks()
+        _launch(crew, bound, (workspace, saved[1], *given, *made))
+        bound.workspace.give_back(workspace)
+        if bound.partial_sums:
+            for total, part in bound.partial_sums:
+                made[total] += made[part]
+            del made[len(self._results) :]
+        return made, saved
+
+    def _rebound(
+        self, key: tuple[Any, ...], given: list[np.ndarray]
+    ) -> tuple[Binding, list[np.ndarray]]:
+        """The binding for arrays unlike the last ones, and those arrays as it can take them."""
+        forms = list(map(_form_of, given))
+        bound = self._binding(*key, *forms)
         if isinstance(bound, list):
             for at in bound:
                 buffer = self.program.arguments[self.inputs[at]]
-                given[at] = binding.walkable(buffer, given[at], time_axis)
-            bound = self._binding(*key, *map(_form_of, given))
+                given[at] = binding.walkable(buffer, given[at], time_axis=key[2])
+                forms[at] = _form_of(given[at])
+            bound = self._binding(*key, *forms)
             assert isinstance(bound, Binding)
-        saved = saved or Saved(bound.tape, bound.tape.lease())
-        made = [allocate() for allocate in bound.allocators]
-        workspace = bound.workspace.borrow()  # last, so as not to take a block that fits an output
-        ids = [id(workspace), id(saved.lease), *map(id, given), *map(id, made)]
-        memory.drop_idle_blocks()
-        crew = runtime.crew()
-        for span in bound.calls:
-            call = _call(bound, span, ids)
-            crew.launch(call, bound.threads)
-            if call[_FAILED]:
-                raise _failure(call)
-        for total, part in bound.partial_sums:
-            made[total] += made[part]
-        return made[: len(self._results)], saved
+        if len(self._latest) >= _MAX_BINDINGS:
+            self._latest.clear()
+        self._latest[key] = bound
+        return bound, given
 
     def resident(
         self,
@@ -134,14 +154,10 @@ class Executable:
         workspace = bound.workspace.lease()
 
         def prepared(given: Mapping[Node, np.ndarray], results: Sequence[np.ndarray]) -> Any:
-            arrays = [workspace, workspace, *map(given.__getitem__, self.inputs), *results]
-            calls = [_call(bound, span, map(id, arrays)) for span in bound.calls]
+            arrays = workspace, workspace, *map(given.__getitem__, self.inputs), *results
 
-            def run(needed: Any = arrays) -> None:
-                for call in calls:
-                    runtime.crew().launch(call, bound.threads)
-                    if call[_FAILED]:
-                        raise _failure(call)
+            def run() -> None:
+                _launch(runtime.crew(), bound, arrays)
                 bound.tables[_PACKERS] = 0
 
             return run
@@ -149,10 +165,9 @@ class Executable:
         return [prepared(*turn) for turn in turns]
 
 
-def _call(bound: Binding, span: tuple[int, ...], ids: Iterable[int]) -> array:
-    return array("q", [bound.address, *span, 0, 0, 0, 0, *ids])
-
-
-def _failure(call: array) -> IndexError:
-    call[_FAILED] = 0
-    return IndexError(out_of_range(call[Call.BAD_INDEX], call[Call.BAD_SIZE]))
+def _launch(crew: runtime.Crew, bound: Binding, arrays: tuple[np.ndarray, ...]) -> None:
+    for span in bound.spans:
+        if bound.threads > 1:
+            crew.wake(bound.threads - 1)
+        if failure := crew.launch(bound.tables, span, *arrays):
+            raise IndexError(out_of_range(*np.frombuffer(failure, INT).tolist()))

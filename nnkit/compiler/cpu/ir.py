@@ -201,6 +201,7 @@ class Function:
         self.lines = ["entry:"]
         self.block = "entry"
         self.count = 0
+        self.result: Value | None = None
 
     def fresh(self, prefix: str) -> str:
         self.count += 1
@@ -308,8 +309,9 @@ class Function:
         return self.call(name, [flags], self.value(False, BOOL))
 
     def text(self) -> str:
-        header = f"define void @{self.name}({', '.join(map(str, self.args))}) nounwind {{"
-        return "\n".join([header, *self.lines, "ret void", "}"])
+        kind, args = self.result.type if self.result else "void", ", ".join(map(str, self.args))
+        header = f"define {kind} @{self.name}({args}) nounwind {{"
+        return "\n".join([header, *self.lines, f"ret {self.result or kind}", "}"])
 
 
 class Module:

@@ -16,11 +16,13 @@ import numpy as np
 LINE = 64
 _PAGE = 4096
 _POOLED = 1 << 17  # below this, the C library reuses memory by itself
+_SPARE = 1 << 20
 _SLACK = 32 << 20
 _PATIENCE = 3.0  # seconds
 
 _free: deque[tuple[memoryview, float]] = deque()  # with when each was freed; deques need no lock
 _leases: dict[int, tuple[weakref.ref[np.ndarray], memoryview]] = {}
+_spares: list[np.ndarray] = []
 _made = itertools.count()
 _most_in_use = 0
 
@@ -96,11 +98,24 @@ def drop_idle_blocks() -> None:
             return
 
 
+def _spare() -> np.ndarray:
+    """Small calls all work in the same block, which so stays in the cache."""
+    try:
+        return _spares.pop()
+    except IndexError:
+        return np.empty(_SPARE, np.uint8)
+
+
 class Arena:
-    """Buffers in one allocation. `offsets` count from the first cache line of a `lease()`."""
+    """Buffers in one allocation. `offsets` count from the first cache line of a `lease()`.
+
+    What `borrow()` gives is for the length of a call, and should then go to `give_back`.
+    """
 
     def __init__(self, sizes: Sequence[int]) -> None:
         padded = [size + -size % LINE + LINE for size in sizes]
         *self.offsets, total = itertools.accumulate(padded, initial=0)
-        self.lease = allocator((total + LINE,), np.dtype("uint8"))
-        self.borrow = allocator((total + LINE,), np.dtype("uint8"), brief=True)
+        shape, byte, small = (total + LINE,), np.dtype("uint8"), total + LINE <= _SPARE
+        self.lease = allocator(shape, byte)
+        self.borrow = _spare if small else allocator(shape, byte, brief=True)
+        self.give_back: Callable[[np.ndarray], None] = _spares.append if small else lambda _: None

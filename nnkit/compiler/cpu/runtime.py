@@ -21,14 +21,16 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+
 from ...tensor.core import BOOL, INT
-from . import machine
-from .ir import BYTE, POINTER, Function, Module, Operand, Value, select
+from . import interpreter, machine
+from .interpreter import call_c, data_of, immortal
+from .ir import POINTER, Function, Module, Operand, Value, select
 from .memory import LINE
 from .table import Call, Slot
 
 ARENAS = 2  # the first arrays of a call, whose addresses are rounded up to a cache line
-_DATA_FIELD = object.__basicsize__  # in numpy's C API, `data` follows the object header
 _POLLS = 2500  # about a millisecond
 
 
@@ -58,11 +60,6 @@ def _field(record: Value, field: int) -> Value:
     return record.at(int(field), INT)
 
 
-def data_of(array: Value, dtype: Any = POINTER) -> Value:
-    """The address of the elements of the numpy array at this address."""
-    return array.at(_DATA_FIELD, BYTE).load(dtype)
-
-
 def _atomic_load(place: Value) -> Value:
     return place.code.emit(f"load atomic i64, {place} seq_cst, align 8", INT)
 
@@ -85,7 +82,7 @@ def _yield_processor(code: Function) -> None:
         function = ctypes.windll.kernel32.SwitchToThread
     else:
         function = ctypes.CDLL(None).sched_yield
-    code.call(code.address_of(ctypes.cast(function, ctypes.c_void_p).value or 0), [])
+    call_c(code, function, [])
 
 
 def _write_perform(module: Module) -> None:
@@ -100,8 +97,7 @@ def _write_perform(module: Module) -> None:
         value, source = (entries.at(2 * slot.counter + half, INT).load(INT) for half in (0, 1))
         entry = [value]
         with code.when(source >= 0, entry):
-            owner = call.at(source + int(Call.ARRAYS), INT).load(POINTER)
-            data = data_of(owner, INT)
+            data = data_of(_field(call, Call.ARRAYS).load(POINTER), source, INT)
             entry[0] = value + select(source < ARENAS, (data + (LINE - 1)) & -LINE, data)
         table.at(slot.counter, INT).store(entry[0])
     _field(table, Slot.CALL).store(call)
@@ -159,18 +155,28 @@ def _write_share_out(module: Module) -> None:
 
 
 def _write_launch(module: Module) -> None:
-    code = module.function("launch", POINTER, POINTER)
-    board, call = code.args
-    header = _field(call, Call.TABLES).load(POINTER)
+    """See `Crew.launch`. Its owner is the board."""
+    code, python = module.function("launch", POINTER, POINTER, INT), ctypes.pythonapi
+    owner, arguments, _ = code.args
+    board, header, span = interpreter.elements(owner), data_of(arguments, 0), data_of(arguments, 1)
+    call = code.stack_space(Call.END, INT)
+    _field(call, Call.TABLES).store(header)
+    _field(call, Call.FIRST_TURN).store(span.load(INT, 4))
+    _field(call, Call.FAILED).store(code.value(0))
+    _field(call, Call.BOARD).store(board)
+    _field(call, Call.ARRAYS).store(arguments.at(2, INT))
     progress = _field(call, Call.FIRST_TURN).load(INT) + _field(call, Call.FIRST_STEP).load(INT)
     packers = select(progress > 0, 0, _field(header, Header.PACKERS).load(INT))
     workers = _field(header, Header.WORKERS).load(INT)
-    _field(call, Call.BOARD).store(board)
+    thread = call_c(code, python.PyEval_SaveThread, [], POINTER)
     for field, count in ((Header.PACK, packers), (Header.RUN, workers)):
         share = module.function(f"{field.name.lower()}_share", POINTER, INT)
         tables = _field(share.args[0], Call.TABLES).load(POINTER)
         share.call("perform", [share.args[0], _field(tables, field).load(POINTER), share.args[1]])
         code.call("share_out", [board, code.address_of(share.name), call, count])
+    call_c(code, python.PyEval_RestoreThread, [thread])
+    report = _field(call, Call.BAD_INDEX), _field(call, Call.FAILED).load(INT) * (2 * INT.itemsize)
+    code.result = call_c(code, python.PyBytes_FromStringAndSize, report, POINTER)
 
 
 @functools.cache
@@ -178,47 +184,47 @@ def library() -> machine.NativeCode:
     module = Module()
     for write in (_write_perform, _write_serve, _write_share_out, _write_launch):
         write(module)
-    return _immortal(machine.NativeCode(module, machine.host()))
-
-
-def _immortal(thing: Any) -> Any:
-    """A helper may still be polling while the interpreter shuts down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
-    return thing
+    interpreter.write_fits(module)
+    return immortal(machine.NativeCode(module, machine.host()))
 
 
 class Crew:
-    """The board, and the helper threads of this process."""
+    """The board, and the helper threads of this process.
+
+    Attributes
+    ----------
+    launch : the built-in `launch(tables, span, *arrays)` runs a `Call` to its end, without the
+        GIL. It gives no bytes, or those of an index that was out of range and of its axis's size.
+    fits : see `interpreter.write_fits`
+    """
 
     def __init__(self) -> None:
         addresses, word = library().addresses, ctypes.c_size_t
-        self._launch = ctypes.CFUNCTYPE(None, word, word)(addresses["launch"])
+        self._board = immortal(array("q", [0] * _Board.END))
+        self._address = self._board.buffer_info()[0]
+        self._serve = ctypes.CFUNCTYPE(None, word)(addresses["serve"])
         share_out = ctypes.CFUNCTYPE(None, word, word, ctypes.c_char_p, word)
         self._share_out = share_out(addresses["share_out"])
-        self._serve = ctypes.CFUNCTYPE(None, word)(addresses["serve"])
-        self._board = _immortal(array("q", [0] * _Board.END))
-        self._address = self._board.buffer_info()[0]
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._helpers: list[threading.Thread] = []
-
-    def launch(self, call: array, threads: int) -> None:
-        """Run a `Call` to its end."""
-        if threads > 1 and self._board[_POLLING] < threads - 1:
-            self._wake(threads - 1)
-        self._launch(self._address, call.buffer_info()[0])
+        self.launch = interpreter.built_in("launch", addresses["launch"], np.asarray(self._board))
+        self.fits = interpreter.built_in("fits", addresses["fits"])
 
     def shared(self, function: int, job: bytes, workers: int, *needed: Any) -> Callable[[], None]:
         """A call, free of Python code, of `function(job, worker)` for each worker.
 
         It keeps alive what is `needed`.
         """
-        if workers > 1 and self._board[_POLLING] < workers - 1:
-            self._wake(workers - 1)
+        if workers > 1:
+            self.wake(workers - 1)
         action = functools.partial(self._share_out, self._address, function, job, workers)
         action.needed = needed  # type: ignore[attr-defined]
         return action
 
-    def _wake(self, wanted: int) -> None:
+    def wake(self, wanted: int) -> None:
+        """Have that many helpers poll."""
+        if self._board[_POLLING] >= wanted:
+            return
         while len(self._helpers) < wanted:
             helper = threading.Thread(target=self._help, name="nnkit", daemon=True)
             helper.start()

@@ -18,6 +18,7 @@ import numpy as np
 from ...tensor.core import INT
 from ..graph import CONSTANT, Node, constant_value, in_order
 from . import machine, runtime, spelling, threads
+from .interpreter import data_of
 from .ir import POINTER, Function, Module, Value, select
 
 _WORKERS, _ROWS, _NUMBERS = range(3)  # the places of a job's fields
@@ -37,7 +38,7 @@ def _each_row(
         row = job.at(loop.counter * (1 + arrays) + (_NUMBERS + numbers), INT)
         length = row.load(INT)
         start, stop = (length * n // workers & -_SHARES_START_AT for n in (worker, worker + 1))
-        addresses = [runtime.data_of(row.at(1 + n, INT).load(POINTER)) for n in range(arrays)]
+        addresses = [data_of(row, 1 + n) for n in range(arrays)]
         yield loop.counter, addresses, start, select(worker + 1 < workers, stop, length)
 
 

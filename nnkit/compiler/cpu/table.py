@@ -44,7 +44,8 @@ class Call(IntEnum):
     BAD_INDEX = 6
     BAD_SIZE = 7
     BOARD = 8  # set by the runtime
-    ARRAYS = 9  # from here on, the `id` of each numpy array
+    ARRAYS = 9  # the address of a list of the numpy arrays
+    END = 10
 
 
 def has_row_stride(buffer: Buffer) -> bool:

@@ -33,8 +33,13 @@ class Executable:
         kernels = [*self.kernels.of.values(), self.kernels.resident]
         self.functions = {x.name: module.get_function(x.name) for x in kernels if x}
         self._results, self._restores = len(program.outputs) - saves, restores
+        self.inputs = [node for node in program.arguments if node not in restores]
         self._layout = functools.lru_cache(_MAX_LAYOUTS)(functools.partial(Layout, self.lowered))
         self.compile_seconds = time.perf_counter() - started
+
+    def call(self, given: Sequence[Array], *others: Any) -> tuple[list[Array], list[Array]]:
+        """`run`, from arrays in the order of `inputs`."""
+        return self.run(dict(zip(self.inputs, given, strict=True)), *others)
 
     def run(
         self,
