@@ -10,7 +10,7 @@ from ..tensor.core import Tensor
 from ..tensor.modes import modes, switched
 from ..tensor.op import Shape
 from .plans import Plan
-from .program import Apply, Nest, Product, Task
+from .program import Apply, BatchedProduct, Nest, Product, Task
 
 if TYPE_CHECKING:
     from .cpu.executable import Executable
@@ -78,6 +78,9 @@ def _task(task: Task) -> str:
         return f"product {_shape(task.a.shape)} @ {_shape(task.b.shape)}"
     if not isinstance(task, Nest):
         return f"product {_shape(task.a.shape)}.T @ {_shape(task.b.shape)}"
+    if isinstance(task, BatchedProduct):
+        *stack, rows, columns, depth = task.extents
+        return f"product {_shape((*stack, rows, depth))} @ {_shape((*stack, depth, columns))}"
     names = Counter(x.op.name for x in task.values if isinstance(x, Apply))
     names.update(f"fold by {store.combine.name}" for store in task.stores if store.combine)
     del names["identity"]

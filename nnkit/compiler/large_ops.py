@@ -43,6 +43,8 @@ def _code(dtype: np.dtype, flip_a: bool, flip_b: bool) -> tuple[Executable, Node
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if b.ndim > 2:
+        return _stacked_product(a, b)
     sizes = (*a.shape, b.shape[1])
     worth_it = a.size * b.shape[1] >= _LEAST_WORK and min(sizes) >= _LEAST_SIDE
     if not (worth_it and modes.compiling and a.shape[1] == len(b) and a.dtype.char in "fd"):
@@ -51,6 +53,37 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     flip_a = a.strides[0] == a.itemsize and not flip_b
     code, left, right = _code(a.dtype, flip_a, flip_b)
     return code.run({left: a.T if flip_a else a, right: b.T if flip_b else b}, sizes, 1)[0][0]
+
+
+@functools.cache
+def _stacked_code(dtype: np.dtype, *orders: tuple[int, ...]) -> tuple[Executable, Node, Node]:
+    """Code for a @ b, with sizes (*stack, rows, depth, columns), given their axes in `orders`."""
+    graph, (*stack, rows, depth, columns) = Graph(), map(dim, range(len(orders[0]) + 1))
+    inputs, factors = [], []
+    for name, order, matrix in zip("ab", orders, [(rows, depth), (depth, columns)], strict=True):
+        shape = (*stack, *matrix)
+        inputs.append(graph.input(name, tuple(shape[axis] for axis in order), dtype))
+        factors.append(shapes.transpose(graph.tensor(inputs[-1]), np.argsort(order).tolist()))
+    out = apply(products.BATCHED_MATMUL, *factors).data
+    loop = Loop((), (), tuple(inputs), (), (out,), (), timed=False)
+    return compiled(graph, loop, stack[0]), inputs[0], inputs[1]
+
+
+def _stacked_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    sides = (*a.shape[-2:], b.shape[-1])
+    worth_it = a.size * b.shape[-1] >= _LEAST_WORK and min(sides) >= _LEAST_SIDE
+    fits = a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2]
+    if not (worth_it and fits and modes.compiling and a.dtype.char in "fd"):
+        return a @ b
+    first, second = _memory_order(a), _memory_order(b)
+    code, left, right = _stacked_code(a.dtype, first, second)
+    given = {left: a.transpose(first), right: b.transpose(second)}
+    return code.run(given, (*a.shape, b.shape[-1]), 1)[0][0]
+
+
+def _memory_order(x: np.ndarray) -> tuple[int, ...]:
+    """The order of axes in which a transposed view needs no copy. Threads split the first."""
+    return 0, *sorted(range(1, x.ndim), key=lambda axis: -x.strides[axis])
 
 
 @functools.cache

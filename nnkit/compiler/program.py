@@ -151,6 +151,14 @@ class Nest:
     """Loops whose turns may touch the same element, and so must run one after another."""
 
 
+class BatchedProduct(Nest):
+    """A matrix product for each turn of the outer loops, which a generator may run as any nest.
+
+    The last three loops are over rows, columns and depth. The values are a load of each matrix and
+    their product, and the one store sums that.
+    """
+
+
 class Matrix(NamedTuple):
     """A buffer's elements, indexed by `Axis(0)` for the row and `Axis(1)` for the column."""
 

@@ -37,7 +37,9 @@ def before_differentiation(graph: Graph, loop: Loop) -> Loop:
             if len(set(parts)) > 1 and node.inputs[0].params["axis"] == len(node.shape) - 1:
                 return _product_by_parts(graph, inputs[0], inputs[1], parts)
         if node.op is BATCHED_MATMUL:
-            return _summed_product(*inputs)
+            sides = (*node.shape[-2:], inputs[0].shape[-1])
+            if node.dtype.kind != "f" or any(map(is_one, sides)):
+                return _summed_product(*inputs)
         if node.op is MATMUL:
             return _product(*inputs)
         if node.op is ARGMAX:
@@ -107,7 +109,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _summed_product(a: Tensor, b: Tensor) -> Tensor:
-    """A product with no large matrix shared by all rows, as a sum that fuses with its inputs."""
+    """A product of integers or with vectors, as a sum that fuses with its inputs."""
     along_rows_of_b = b.data.op is TRANSPOSE or is_one(b.shape[-1])
     if along_rows_of_b and not (a.data.op is TRANSPOSE and not is_one(a.shape[-2])):
         terms, axis = ops.expand_dims(a, -2) * ops.expand_dims(ops.matrix_transpose(b), -3), -1

@@ -19,6 +19,7 @@ from .graph import CONSTANT, INPUT, IOTA, Dim, Graph, Loop, Node, constant_value
 from .program import (
     Apply,
     Axis,
+    BatchedProduct,
     Buffer,
     Expr,
     Index,
@@ -40,7 +41,7 @@ from .program import (
 )
 from .rows import has_rows
 from .skipping import Ranking
-from .work import Form, Phase, Work, WorkList
+from .work import OWN_TASK, Form, Phase, Work, WorkList
 
 _E = TypeVar("_E", bound=Expr)
 _ROW_AND_COLUMN = (Index.of(Axis(0)), Index.of(Axis(1)))
@@ -55,13 +56,15 @@ def schedule(
     groups: dict[Any, list[Work]] = defaultdict(list)
     for item in work.items:
         if item.form is not Form.JOIN:
-            alone = item.form in (Form.PRODUCT, Form.ORDERED)
+            alone = item.form in OWN_TASK.values()
             groups[item.phase, item.level, item if alone else views.domain(item.shape)].append(item)
     memory = _Memory(work, {item: key for key, group in groups.items() for item in group})
     phases: tuple[list[Task], list[Task], list[Task]] = [], [], []
     for (phase, _, _), group in sorted(groups.items(), key=lambda entry: entry[0][:2]):
         if group[0].form is Form.PRODUCT:
             phases[phase].append(_product(group[0], memory))
+        elif group[0].form is Form.BATCHED:
+            phases[phase].append(_batched_product(group[0], memory))
         else:
             phases[phase].extend(_NestWriter(memory, group).nests())
     carries = list(work.carries.values())
@@ -158,6 +161,19 @@ def _product(item: Work, memory: _Memory) -> Task:
         return Product(memory.of(a), right, memory.buffer_for(item))
     out = Matrix(*memory.destination(item, _ROW_AND_COLUMN), node.shape)
     return OuterSum(memory.of(a), memory.of(b), out, accumulate=item.target is not None)
+
+
+def _batched_product(item: Work, memory: _Memory) -> Task:
+    node, (a, b) = item.node, item.node.inputs
+    extents = (*views.domain(node.shape), a.shape[-1])
+    *stack, row, column, depth = views.own_indices((*node.shape, a.shape[-1]))
+    factors: list[Expr] = []
+    for x, at in ((a, (*stack, row, depth)), (b, (*stack, depth, column))):
+        source, indices = views.resolved(x, views.broadcast(at, x.shape))
+        factors.append(Load(memory.of(source), indices))
+    term = Apply(MULTIPLY, factors, node.dtype, {})
+    total = Store(memory.buffer_for(item), (*stack, row, column), term, ADD, fresh=True)
+    return BatchedProduct(extents, [*factors, term], [total])
 
 
 class _NestWriter:

@@ -11,7 +11,7 @@ from ..tensor.dispatch import apply
 from ..tensor.indexing import GATHER, SCATTER_ADD
 from ..tensor.op import Kind, Shape, replaced
 from ..tensor.pointwise import ADD, IDENTITY
-from ..tensor.products import MATMUL, OUTER_SUM
+from ..tensor.products import BATCHED_MATMUL, MATMUL, OUTER_SUM
 from ..tensor.reductions import CUMSUM
 from ..tensor.shapes import CONCATENATE
 from ..tensor.windows import OVERLAP_ADD
@@ -35,8 +35,19 @@ class Form(Enum):
     WRITE = auto()  # a copy into an output or a join
     FOLD = auto()  # a reduction or an overlap-add
     ORDERED = auto()  # a scatter or a running sum, which gets a nest of its own
-    PRODUCT = auto()
+    PRODUCT = auto()  # with a matrix that all rows share, or that matrix's gradient
+    BATCHED = auto()  # a product of two stacks of matrices
     JOIN = auto()  # a concatenation: nothing but the buffer that its writes fill
+
+
+OWN_TASK = {
+    MATMUL: Form.PRODUCT,
+    OUTER_SUM: Form.PRODUCT,
+    BATCHED_MATMUL: Form.BATCHED,
+    SCATTER_ADD: Form.ORDERED,
+    CUMSUM: Form.ORDERED,
+}
+"""The ops that fuse with nothing."""
 
 
 @dataclass(eq=False)
@@ -81,7 +92,8 @@ class WorkList:
                 # A weight's gradient is as large as the weight, so it is never formed for one step.
                 return node.op in (OUTER_SUM, SCATTER_ADD)
             one_block = not loop.timed and (rows is None or has_rows(node.shape, rows))
-            return one_block and uses[node] == 1 and node.op in (MATMUL, OVERLAP_ADD)
+            direct = node.op in (MATMUL, BATCHED_MATMUL, OVERLAP_ADD)
+            return one_block and uses[node] == 1 and direct
 
         direct = [entry for entry in plan if writes_itself(*entry[:2])]
         copied = [entry for entry in plan if not writes_itself(*entry[:2])]
@@ -111,10 +123,7 @@ class WorkList:
             work = Work(Form.FOLD, node, first.shape)
             self._read(work, first, True)
         else:
-            assert op in (MATMUL, OUTER_SUM, SCATTER_ADD, CUMSUM), op
-            work = Work(
-                Form.PRODUCT if op in (MATMUL, OUTER_SUM) else Form.ORDERED, node, first.shape
-            )
+            work = Work(OWN_TASK[op], node, first.shape)
             for x in node.inputs:
                 self._read(work, x, False)
         self.items.append(work)
@@ -195,6 +204,10 @@ def _with_copies(graph: Graph, loop: Loop) -> Loop:
             return apply(MATMUL, a, b if views.base(b.data).op is INPUT else plain(b, True))
         if node.op is OUTER_SUM:
             return apply(OUTER_SUM, *map(operand, inputs))
+        if node.op is BATCHED_MATMUL:  # it takes any view, but a number may have no buffer
+            return apply(
+                node.op, *[x if views.base(x.data).shape else plain(x, True) for x in inputs]
+            )
         if views.merges_axes(node):
             return apply(node.op, plain(inputs[0], True), **node.params)
         return None

@@ -23,7 +23,7 @@ def _as_matrix(x: Array) -> Array:
 
 
 host_product: Callable[[Array, Array], Array] = operator.matmul
-"""Multiplies two numpy matrices. The compiler puts its own in its place."""
+"""Multiplies two numpy matrices, or stacks of them. The compiler puts its own in its place."""
 
 
 def _product(xp: Any, a: Array, b: Array) -> Array:
@@ -73,12 +73,13 @@ OUTER_SUM: Op = Op(  # (..., k) and (..., n) to (k, n): the gradient of a weight
 BATCHED_MATMUL = Op(
     "batched_matmul",
     Kind.STRUCTURAL,
-    lambda xp, a, b: a @ b,
+    _product,
     _product_shape,
     each(
         lambda g, y, a, b: g @ shapes.matrix_transpose(b),
         lambda g, y, a, b: shapes.matrix_transpose(a) @ g,
     ),
+    dear=True,
 )
 
 

@@ -103,24 +103,29 @@ def products():
     numbers = np.random.default_rng(0)
     product = nk.jit(nk.matmul)
     few_rows = [(1, 5, 3), (1, 33, 16), (1, 7, 127), (1, 18, 300), (1, 700, 450), (3, 401, 999)]
-    for rows, depth, columns in [
+    stacks = [(3, 2, 13, 20, 37), (1, 70, 400, 90), (2, 5, 49, 16)]
+    for *stack, rows, depth, columns in [
         *numbers.integers(2, 70, (25, 3)),
         (301, 530, 67),
+        (601, 40, 35),
         (7, 1000, 17),
         (23, 301, 130),
         (41, 131, 333),
         *few_rows,
+        *stacks,
     ]:
         a, b = (
             nk.Tensor(numbers.normal(size=shape), "float32", requires_grad=True)
-            for shape in ((rows, depth), (depth, columns))
+            for shape in ((*stack, rows, depth), (*stack, depth, columns))
         )
         y = product(a, b)
         da, db = nk.grad(y, [a, b], grad_outputs=y.numpy())
+        _, (stepped,) = nk.scan(lambda h, x, b=b: (h, x @ b), (), a.data[None])  # packs b ahead
         for ours, theirs in (
             (y, a.data @ b.data),
-            (da, y.data @ b.data.T),
-            (db, a.data.T @ y.data),
+            (stepped, a.data @ b.data),
+            (da, y.data @ b.data.swapaxes(-1, -2)),
+            (db, a.data.swapaxes(-1, -2) @ y.data),
         ):
             np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
 

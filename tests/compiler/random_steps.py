@@ -206,6 +206,23 @@ def product_of_values(s, a, b):
     return lambda a, b, tokens: nk.tanh(nk.einsum(form, a, b) * 0.2)
 
 
+def product_of_stacks(s, a, b):
+    """With a stack that each row has or that all share, on either side, and perhaps transposed."""
+    if a.ndim < 3:
+        raise ValueError
+    stack = [n if s.rng.random() < 0.8 else 1 for n in a.shape[:-2]]
+    w = s.weight((*stack, s.rng.choice(s.widths), a.shape[-1]), a.shape[-1] ** -0.5)
+    function = s.rng.choice(
+        [
+            lambda a: a @ nk.matrix_transpose(w),
+            lambda a: w @ nk.flip(nk.matrix_transpose(a), -1),
+            lambda a: nk.tanh(a @ nk.matrix_transpose(a) * 0.1) @ a,
+            lambda a: nk.broadcast_to(nk.tanh(w.sum()), w.shape) @ nk.matrix_transpose(a),
+        ]
+    )
+    return lambda a, b, tokens: function(a)
+
+
 def attention(s, a, b):
     if a.ndim != 2:
         raise ValueError
@@ -291,4 +308,4 @@ def choosing(s, a, b):
 
 MAKERS = [unary, unary, binary, binary, binary, with_weight, product, product, product_of_join]
 MAKERS += [product_of_values, attention, reduction, along_axis, slicing, gating, joining]
-MAKERS += [reshaping, transposing, embedding, choosing]
+MAKERS += [reshaping, transposing, embedding, choosing, product_of_stacks]

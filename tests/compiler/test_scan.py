@@ -211,6 +211,39 @@ def test_large_eager_products(flips, tiny_pieces):
     assert nk.gradcheck(nk.matmul, [left, right], atol=1e-5)
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (3, 2, 1, 0)])
+def test_large_eager_products_of_stacks(order, tiny_pieces):
+    a, b = leaf(5, 3, 41, 29).data, leaf(5, 3, 29, 37).data
+    left, right = (nk.Tensor(x.transpose(order).copy().transpose(order)) for x in (a, b))
+    np.testing.assert_allclose(left @ right, a @ b, atol=1e-12)
+    np.testing.assert_allclose(left @ right[:, :1], a @ b[:, :1], atol=1e-12)
+
+
+@pytest.mark.parametrize("lengths", [None, [3, 1, 0, 2, 3]])
+def test_a_product_of_each_rows_own_matrices_is_no_kernel(lengths, tiny_pieces):
+    nk.set_num_threads(2)
+    assert "fold by add" not in nk.explain(check_products_of_stacks, lengths)
+
+
+def check_products_of_stacks(lengths):
+    def run(h, xs):
+        def step(h, x):
+            q = nk.swapaxes(h, 1, 2)
+            return nk.swapaxes(nk.tanh(q @ nk.matrix_transpose(x) @ x), 1, 2), h
+
+        mask = lengths and np.arange(3)[:, None] < lengths
+        return nk.scan(step, h, xs * 0.3, mask=mask)
+
+    h, xs = leaf(5, 7, 2, 9), leaf(3, 5, 2, 4, 9, seed=1)
+    found = []
+    for mode in (contextlib.nullcontext, nk.eager):
+        with mode():
+            last, ys = run(h, xs)
+            found.append([last, ys, *nk.grad(last.sum() + (ys * ys).sum(), [h, xs])])
+    for ours, theirs in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-10)
+
+
 @both_ways
 @pytest.mark.parametrize(
     ("step", "xs", "mask", "error", "message"),

@@ -9,6 +9,7 @@ import nnkit as nk
 from nnkit.compiler import running
 from nnkit.compiler.cuda import executable, kernels, layout
 from tests.compiler import test_pointwise_code as pointwise
+from tests.compiler import test_scan as scans
 from tests.compiler.random_steps import RandomStep
 from tests.compiler.random_windows import RandomWindows
 from tests.cuda import harness
@@ -47,6 +48,11 @@ def test_every_op(dtype, request):
 
 def test_every_cast():
     pointwise.test_every_cast_agrees_with_numpy()
+
+
+@pytest.mark.parametrize("lengths", [None, [3, 1, 0, 2, 3]])
+def test_products_of_stacks(lengths):
+    scans.check_products_of_stacks(lengths)
 
 
 def test_an_index_out_of_range_raises():

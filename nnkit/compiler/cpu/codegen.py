@@ -11,16 +11,26 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from ...tensor.core import BOOL, INT
 from ..graph import Dim
-from ..program import Axis, Buffer, Matrix, Nest, OuterSum, Product, Program, Role, Task, is_weight
+from ..program import (
+    Axis,
+    BatchedProduct,
+    Buffer,
+    Matrix,
+    Nest,
+    OuterSum,
+    Product,
+    Program,
+    Role,
+    Task,
+    is_weight,
+)
 from ..rows import has_rows
 from . import gemm
 from .ir import BYTE, POINTER, Module, Operand, Value, intrinsic, select
 from .machine import Target
-from .nests import NestEmitter
+from .nests import BatchedProductEmitter, NestEmitter
 from .table import Call, Frame, Place, Slot, Table, seat
 
 _Chunk: TypeAlias = tuple[Value, Value]  # its steps, and the rows that ran in all of them
@@ -38,30 +48,18 @@ class _Generator:
         self._write_pack()
         self._write_run()
 
-    def _call(self, frame: Frame, name: str, dtype: np.dtype, *args: Operand) -> None:
-        address = gemm.library(self.target, dtype).addresses[name]
-        frame.code.call(frame.code.address_of(address), args)
-
-    def _multiply(self, frame: Frame, dtype: np.dtype, *args: Operand) -> None:
-        board = frame.call_field(Call.BOARD).load(POINTER)
-        self._call(frame, "product", dtype, board, frame.read(Slot.PRODUCT_THREADS), *args)
-
     def _panel_count(self, frame: Frame, columns: Operand, width: int) -> Value:
         return frame.code.value(columns + (width - 1)) // width
 
     def _write_pack(self) -> None:
         frame = Frame(self.table, self.module.function("pack", POINTER))
-        share = frame.read(Slot.PACKER), frame.read(Slot.PACKERS)
+        part, parts = frame.read(Slot.PACKER), frame.read(Slot.PACKERS)
         for matrix, slot in self.table.weights.items():
-            self._pack(frame, matrix, frame.address(slot), *share)
-
-    def _pack(
-        self, frame: Frame, matrix: Matrix, panels: Value, part: Operand, parts: Operand
-    ) -> None:
-        dtype, (depth, columns) = matrix.buffer.dtype, map(frame.size, matrix.shape)
-        count = self._panel_count(frame, columns, gemm.panel_width(self.target, dtype))
-        share = count * part // parts, count * (part + 1) // parts
-        self._call(frame, "pack", dtype, *_located(frame, matrix), depth, columns, panels, *share)
+            dtype, (depth, columns) = matrix.buffer.dtype, map(frame.size, matrix.shape)
+            count = self._panel_count(frame, columns, gemm.panel_width(self.target, dtype))
+            share = count * part // parts, count * (part + 1) // parts
+            source = *_located(frame, matrix), depth, columns
+            gemm.call(frame, self.target, dtype, "pack", *source, frame.address(slot), *share)
 
     def _write_run(self) -> None:
         self.run = code = self.module.function("run", POINTER)
@@ -135,16 +133,13 @@ class _Generator:
                 self._tasks(list(run), self._frame(step=start), (count, rows))
 
     def _tasks(self, tasks: Sequence[Task], frame: Frame, chunk: _Chunk | None = None) -> None:
-        packed = None  # the weight gradients of one sum share their right operand
         for task in tasks:
             if isinstance(task, Nest):
                 self._nest(task, frame)
             elif isinstance(task, Product):
                 self._product(task, frame, self._height(task.a, frame, chunk))
-                packed = packed if is_weight(task.b) else None
             else:
-                self._outer_sum(task, frame, self._height(task.a, frame, chunk), packed is task.b)
-                packed = task.b
+                self._outer_sum(task, frame, self._height(task.a, frame, chunk))
 
     def _height(self, buffer: Buffer, frame: Frame, chunk: _Chunk | None) -> Operand:
         """Of a buffer as a matrix, at one step or at all of a chunk's."""
@@ -157,7 +152,8 @@ class _Generator:
     def _nest(self, nest: Nest, caller: Frame) -> None:
         name = f"nest{len(self.module.functions)}"
         code = self.module.function(name, POINTER, *[INT] * len(Place._fields))
-        NestEmitter(nest, Frame(self.table, code, Place(*code.args[1:])), self.target).emit()
+        emitter = BatchedProductEmitter if isinstance(nest, BatchedProduct) else NestEmitter
+        emitter(nest, Frame(self.table, code, Place(*code.args[1:])), self.target).emit()
         self.run.call(name, [self.run.args[0], *caller.place])
 
     def _corner(self, frame: Frame, buffer: Buffer) -> Value:
@@ -171,40 +167,41 @@ class _Generator:
         return self._corner(frame, buffer), frame.strides(buffer)[-2]
 
     def _product(self, task: Product, frame: Frame, rows: Operand) -> None:
-        if is_weight(task.b):
-            panels = frame.address(self.table.weights[task.b])
-        else:
-            panels = frame.address(Slot.RIGHT_PANELS)
-            self._pack(frame, task.b, panels, 0, 1)
-        depth, columns = map(frame.size, task.b.shape)
+        dtype, (depth, columns) = task.a.dtype, map(frame.size, task.b.shape)
         (a, stride), out = self._lines(frame, task.a), self._lines(frame, task.out)
-        left = a, stride, stride, 1
-        self._multiply(frame, task.a.dtype, rows, columns, depth, *left, panels, *out, 0)
+        operands = rows, columns, depth, a, stride, stride, 1, *self._right(frame, task.b), *out, 0
+        gemm.multiply(frame, self.target, dtype, gemm.Operands._make(operands))
 
-    def _outer_sum(
-        self, task: OuterSum, frame: Frame, depth: Operand, already_packed: bool
-    ) -> None:
-        dtype = task.a.dtype
+    def _right(self, frame: Frame, matrix: Matrix) -> Sequence[Operand]:
+        """A product's `b`, whether it is packed, and its strides."""
+        if not is_weight(matrix):
+            return _unpacked(frame, matrix)
+        width = gemm.panel_width(self.target, matrix.buffer.dtype)
+        packed = frame.address(self.table.weights[matrix]), 1, width, frame.size(matrix.shape[0])
+        if self.program.timed:
+            return packed
+        plain = _unpacked(frame, matrix)
+        ahead = frame.read(Slot.PACKERS) > 0
+        return [select(ahead, frame.code.value(x), y) for x, y in zip(packed, plain, strict=True)]
+
+    def _outer_sum(self, task: OuterSum, frame: Frame, depth: Operand) -> None:
+        code, dtype = frame.code, task.a.dtype
         rows, columns = map(frame.size, task.out.shape)
-        left, right = frame.address(Slot.LEFT_PANELS), frame.address(Slot.RIGHT_PANELS)
-
-        def pack(name: str, buffer: Buffer, size: Operand, width: int, panels: Value) -> None:
-            source, count = self._lines(frame, buffer), self._panel_count(frame, size, width)
-            self._call(frame, name, dtype, *source, 1, depth, size, panels, 0, count)
-
-        width = gemm.panel_width(self.target, dtype)
-        if not already_packed:
-            pack("pack", task.b, columns, width, right)
-        corner, line = self._lines(frame, task.a)
-        a = [corner, *map(frame.code.value, (1, 1, line))]
-        with frame.code.when(frame.code.value(columns) > gemm.FEW_PANELS * width, a):
-            pack("pack_left", task.a, rows, gemm.TILE_ROWS, left)
-            a[:] = left, *map(frame.code.value, (depth, 1, gemm.TILE_ROWS))
+        (corner, line), (b, b_stride) = self._lines(frame, task.a), self._lines(frame, task.b)
+        a = [corner, *map(code.value, (1, 1, line))]
+        panels = frame.address(Slot.LEFT_PANELS)
+        wide = code.value(columns) > gemm.FEW_PANELS * gemm.panel_width(self.target, dtype)
+        with code.when(wide, a):
+            count = self._panel_count(frame, rows, gemm.TILE_ROWS)
+            source = corner, line, 1, depth, rows
+            gemm.call(frame, self.target, dtype, "pack_left", *source, panels, 0, count)
+            a[:] = panels, *map(code.value, (depth, 1, gemm.TILE_ROWS))
         out, stride, _ = _located(frame, task.out)
         add: Operand = int(task.accumulate)
         if task.out.buffer in self.first_term_stored:
-            add = (self.continues_sums | (frame.code.value(frame.step) > 0)).astype(INT)
-        self._multiply(frame, dtype, rows, columns, depth, *a, right, out, stride, add)
+            add = (self.continues_sums | (code.value(frame.step) > 0)).astype(INT)
+        operands = rows, columns, depth, *a, b, 0, b_stride, 1, out, stride, add
+        gemm.multiply(frame, self.target, dtype, gemm.Operands._make(operands))
 
 
 def _sums_of_one_product(program: Program) -> set[Buffer]:
@@ -219,6 +216,11 @@ def _sums_of_one_product(program: Program) -> set[Buffer]:
         for buffer, _, shape in sums
         if buffer.role is Role.SUM and writers[buffer] == 1 and shape == buffer.shape
     }
+
+
+def _unpacked(frame: Frame, matrix: Matrix) -> Sequence[Operand]:
+    corner, *strides = _located(frame, matrix)
+    return corner, 0, *strides
 
 
 def _located(frame: Frame, matrix: Matrix) -> tuple[Value, Operand, Operand]:

@@ -1,15 +1,16 @@
 """Matrix products for any size, generated once for each dtype.
 
-The right matrix is first packed into panels a few vectors wide. A tile of a few rows by one panel
-is then summed in registers. Strides count elements.
+The right matrix is packed into panels a few vectors wide. A tile of a few rows by one panel is
+then summed in registers. Strides count elements.
 
     pack(source, row_stride, column_stride, depth, columns, panels, first_panel, end_panel)
     pack_left(...)  the same with panels as wide as a tile is high, for a transposed left matrix
     product(board, threads, rows, columns, depth, a, a_advance, a_row_stride, a_depth_stride,
-            panels, out, out_stride, accumulate)
+            b, b_is_packed, b_depth_stride, b_column_stride, out, out_stride, accumulate)
 
 `a_advance` is how far `a` moves for each row that a tile has covered. It equals the row stride
-unless `a` is packed.
+unless `a` is packed. A `b` that is not packed yet is packed a piece at a time, into the fastest
+cache. For one that is, the strides are the panels' width and depth.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from . import runtime
 from .ir import BYTE, POINTER, Function, Module, Operand, Value, intrinsic, select
 from .machine import NativeCode, Target
 from .memory import LINE
+from .table import Call, Frame, Slot
 
 TILE_ROWS = 6
 FREE_ROWS = 4  # up to here, a product takes as long as reading its right matrix
@@ -35,7 +37,7 @@ SHARE = 1 << 18  # multiply-adds that repay handing them to another thread
 _UNROLL = 4
 _ROW_SUMS = 8
 _BAND = 16  # rows packed at a time, so that both sides are walked in whole cache lines
-_ROW_BLOCK = 24 * TILE_ROWS  # this many rows of `a` stay in the second-level cache
+ROW_BLOCK = 44 * TILE_ROWS  # this many rows of `a` stay in the second-level cache
 _PANEL_BYTES = 16384  # and this much of a panel in the first
 _INT32 = np.dtype("int32")
 
@@ -48,6 +50,28 @@ class _Shape(NamedTuple):
     @property
     def width(self) -> int:
         return self.lanes * self.vectors
+
+
+class Operands(NamedTuple):
+    """The arguments of `product` that describe the product."""
+
+    rows: Operand
+    columns: Operand
+    depth: Operand
+    a: Value
+    a_advance: Operand
+    a_row_stride: Operand
+    a_depth_stride: Operand
+    b: Value
+    b_is_packed: Operand
+    b_depth_stride: Operand
+    b_column_stride: Operand
+    out: Value
+    out_stride: Operand
+    accumulate: Operand
+
+
+_OPERAND_TYPES = [POINTER if name in ("a", "b", "out") else INT for name in Operands._fields]
 
 
 def _shape(target: Target, dtype: np.dtype) -> _Shape:
@@ -100,16 +124,19 @@ def _write_pack(module: Module, name: str, dtype: np.dtype, width: int) -> None:
         with code.when(~plain):
             with code.when(~whole), code.loop(top, bottom) as row:
                 packed.at(row.counter * width, dtype).store(code.value(0, dtype).spread(width))
-            by_squares = row_stride.compare("eq", 1) & (bottom - top).compare("eq", _BAND)
-            squared = select(by_squares, present & -side, 0)
-            with code.loop(0, squared, side) as column, code.loop(top, bottom, side) as row:
+            squared = select(row_stride.compare("eq", 1), present & -side, 0)
+            low = bottom & -side
+            with code.loop(0, squared, side) as column, code.loop(top, low, side) as row:
                 corner = origin.at(column.counter * column_stride + row.counter, dtype)
                 lines = [
                     corner.at(column_stride * at, dtype).load(dtype, side) for at in range(side)
                 ]
                 for at, line in enumerate(_transposed(lines)):
                     packed.at((row.counter + at) * width + column.counter, dtype).store(line)
-            with code.loop(squared, present) as column, code.loop(top, bottom) as row:
+            with (
+                code.loop(select(low < bottom, 0, squared), present) as column,
+                code.loop(select(column.counter < squared, low, top), bottom) as row,
+            ):
                 value = origin.at(column.counter * column_stride + row.counter * row_stride, dtype)
                 packed.at(row.counter * width + column.counter, dtype).store(value.load(dtype))
 
@@ -205,56 +232,79 @@ def _flushing_denormals(code: Function, target: Target) -> Iterator[None]:
 
 
 def _write_multiply(module: Module, shape: _Shape, target: Target) -> None:
-    code = module.function(
-        "multiply", INT, INT, INT, POINTER, INT, INT, INT, POINTER, POINTER, INT, INT
-    )
-    rows, columns, depth, a, advance, row_stride, depth_stride, panels, out, out_stride, add = (
-        code.args
-    )
-    dtype, width = shape.dtype, shape.width
+    code = module.function("multiply", *_OPERAND_TYPES)
+    given, dtype, width = Operands(*code.args), shape.dtype, shape.width
+    unpacked = given.b_is_packed.compare("eq", 0)
+    along_rows = unpacked & given.b_column_stride.compare("eq", 1)
     deepest = max(128, _PANEL_BYTES // (width * dtype.itemsize))
-    slices = (depth + deepest // 2) // deepest
-    slices = select((rows <= TILE_ROWS) | (slices < 1), 1, slices)
-    slice_depth = ((depth + slices - 1) // slices + (_UNROLL - 1)) & -_UNROLL
-    spare = code.stack_space(TILE_ROWS * width, dtype)
+    # Few rows wait for `b`, which arrives fastest in the order in which it lies in memory.
+    few = given.rows <= TILE_ROWS
+    usual = select(few & along_rows, 2 * _BAND, code.value(deepest))
+    slices = (given.depth + usual // 2) // usual
+    slices = select((few & ~unpacked) | (slices < 1), 1, slices)
+    slice_depth = ((given.depth + slices - 1) // slices + (_BAND // 2 - 1)) & -(_BAND // 2)
+    piece = code.stack_space(deepest * 3 // 2 * width, dtype)
     with (
         _flushing_denormals(code, target),
-        code.loop(0, depth, slice_depth) as layer,
-        code.loop(0, rows, _ROW_BLOCK) as block,
+        code.loop(0, given.depth, slice_depth) as layer,
+        code.loop(0, given.rows, ROW_BLOCK) as block,
     ):
         k = layer.counter
-        count = _smaller(depth - k, slice_depth)
-        accumulate = select(k > 0, 1, add)
-        end = _smaller(block.counter + _ROW_BLOCK, rows)
+        count = _smaller(given.depth - k, slice_depth)
+        end = _smaller(block.counter + ROW_BLOCK, given.rows)
         # While a panel is in use, its tiles share out the fetching of the next one.
         tiles = (end - block.counter + (TILE_ROWS - 1)) // TILE_ROWS
         pace = (tiles + (2 * width * dtype.itemsize - 1)) // tiles
-        with code.loop(0, columns, width) as strip:
-            panel = panels.at(strip.counter * depth + k * width, dtype)
-            present = _smaller(columns - strip.counter, width)
-            needed = (present + (shape.lanes - 1)) // shape.lanes
-            following = panel.at(depth * width, dtype)
+        pace = select(along_rows, given.b_depth_stride * dtype.itemsize, select(unpacked, 0, pace))
+        fetching = select(unpacked, code.value(2), tiles)
+        with code.loop(0, given.columns, width) as strip:
+            present = _smaller(given.columns - strip.counter, width)
+            source = given.b.at(
+                strip.counter * given.b_column_stride + k * given.b_depth_stride, dtype
+            )
+            with code.when(unpacked):
+                strides = given.b_depth_stride, given.b_column_stride
+                code.call("pack", [source, *strides, count, present, piece, 0, 1])
+            following = source.at(given.b_column_stride * width, dtype)
+            following = select(along_rows, following.at(width - 1, dtype), following)
+            part = given._replace(
+                columns=present,
+                depth=count,
+                a=given.a.at(k * given.a_depth_stride, dtype),
+                b=select(unpacked, piece, source),
+                out=given.out.at(strip.counter, dtype),
+                accumulate=select(k > 0, 1, given.accumulate),
+            )
             with code.loop(0, tiles, 1, [block.counter, following]) as tile:
                 top, upcoming = tile.carried
-                height = _tile_height(end - top, evenly=advance.compare("eq", row_stride))
-                vectors = select(height.compare("eq", TILE_ROWS), needed, shape.vectors)
-                partial = present < vectors * shape.lanes
-                corner = out.at(top * out_stride + strip.counter, dtype)
-                args = [
-                    count,
-                    a.at(top * advance + k * depth_stride, dtype),
-                    row_stride,
-                    depth_stride,
-                ]
-                args += [panel, select(partial, spare, corner), select(partial, width, out_stride)]
-                args += [select(partial, 0, accumulate), upcoming, pace]
-                kind = height * shape.vectors + vectors
-                for high, wide in _tile_sizes(shape):
-                    with code.when(kind.compare("eq", high * shape.vectors + wide)):
-                        code.call(f"tile{high}x{wide}", args)
-                with code.when(partial):
-                    _copy_partial(shape, spare, corner, out_stride, height, present, accumulate)
-                tile.carried = [top + height, upcoming.at(pace * (count // 2), BYTE)]
+                evenly = given.a_advance.compare("eq", given.a_row_stride)
+                height = _tile_height(end - top, evenly)
+                step = select(tile.counter < fetching, pace, 0)
+                _one_tile(shape, part, top, height, upcoming, step)
+                tile.carried = [top + height, upcoming.at(step * (count // 2), BYTE)]
+
+
+def _one_tile(
+    shape: _Shape, part: Operands, top: Value, height: Value, upcoming: Value, pace: Value
+) -> None:
+    """Some rows of a product whose `b` is one panel."""
+    code, dtype = top.code, shape.dtype
+    spare = code.stack_space(TILE_ROWS * shape.width, dtype)
+    needed = (part.columns + (shape.lanes - 1)) // shape.lanes
+    vectors = select(height.compare("eq", TILE_ROWS), needed, shape.vectors)
+    partial = part.columns < vectors * shape.lanes
+    corner = part.out.at(top * part.out_stride, dtype)
+    a = part.a.at(top * part.a_advance, dtype), part.a_row_stride, part.a_depth_stride
+    out = select(partial, spare, corner), select(partial, shape.width, part.out_stride)
+    args = [part.depth, *a, part.b, *out, select(partial, 0, part.accumulate), upcoming, pace]
+    kind, (usual, *others) = height * shape.vectors + vectors, _tile_sizes(shape)
+    function = code.address_of("tile{}x{}".format(*usual))
+    for high, wide in others:
+        fits = kind.compare("eq", high * shape.vectors + wide)
+        function = select(fits, code.address_of(f"tile{high}x{wide}"), function)
+    code.call(function, args)
+    with code.when(partial):
+        _copy_partial(shape, spare, corner, part.out_stride, height, part.columns, part.accumulate)
 
 
 def _write_multiply_row(module: Module, shape: _Shape, target: Target) -> None:
@@ -306,49 +356,63 @@ def _write_multiply_row(module: Module, shape: _Shape, target: Target) -> None:
                 )
 
 
-def _multiply_here(code: Function, args: list[Value]) -> None:
-    rows, columns, depth, a, _, _, depth_stride, panels, out, _, add = args
-    plain_row = rows.compare("eq", 1) & depth_stride.compare("eq", 1) & add.compare("eq", 0)
+def _multiply_here(code: Function, given: Operands) -> None:
+    plain_row = given.rows.compare("eq", 1) & given.a_depth_stride.compare("eq", 1)
+    plain_row &= given.b_is_packed.compare("ne", 0) & given.accumulate.compare("eq", 0)
     with code.when(plain_row):
-        code.call("multiply_row", [columns, depth, a, panels, out])
+        code.call("multiply_row", [given.columns, given.depth, given.a, given.b, given.out])
     with code.when(~plain_row):
-        code.call("multiply", args)
+        code.call("multiply", given)
 
 
 def _write_product(module: Module, shape: _Shape) -> None:
-    """Split the longer side between threads, if any are to spare and the product is large."""
-    fields = [INT, INT, INT, POINTER, INT, INT, INT, POINTER, POINTER, INT, INT]
-    share = module.function("product_share", POINTER, INT)
+    """Split one side between threads, if any are to spare and the product is large."""
+    share, dtype = module.function("product_share", POINTER, INT), shape.dtype
     record, number = share.args
-    *args, shares = (record.at(at, INT).load(dtype) for at, dtype in enumerate([*fields, INT]))
-    rows, columns, depth, a, advance, _, _, panels, out, out_stride, _ = args
+    *args, shares = (record.at(at, INT).load(x) for at, x in enumerate([*_OPERAND_TYPES, INT]))
+    given = Operands(*args)
 
     def part(size: Value, unit: int, split: Value) -> tuple[Value, Value]:
         count = (size + (unit - 1)) // unit
         start, stop = (count * edge // shares * unit for edge in (number, number + 1))
         return select(split, start, 0), select(split, _smaller(stop, size) - start, size)
 
-    top, args[0] = part(rows, TILE_ROWS, rows >= columns)
-    left, args[1] = part(columns, shape.width, rows < columns)
-    args[3] = a.at(top * advance, shape.dtype)
-    args[7] = panels.at(left * depth, shape.dtype)
-    args[8] = out.at(top * out_stride + left, shape.dtype)
-    _multiply_here(share, args)
+    top, rows = part(given.rows, TILE_ROWS, given.rows >= given.columns)
+    left, columns = part(given.columns, shape.width, given.rows < given.columns)
+    own = given._replace(
+        rows=rows,
+        columns=columns,
+        a=given.a.at(top * given.a_advance, dtype),
+        b=given.b.at(left * given.b_column_stride, dtype),
+        out=given.out.at(top * given.out_stride + left, dtype),
+    )
+    _multiply_here(share, own)
 
-    code = module.function("product", POINTER, INT, *fields)
+    code = module.function("product", POINTER, INT, *_OPERAND_TYPES)
     board, threads, *args = code.args
     rows, columns, depth = args[:3]
     work = intrinsic("smax", rows, FREE_ROWS) * columns * depth
     units = select(rows >= columns, rows // TILE_ROWS, columns // shape.width)
     shares = _smaller(_smaller(threads, work // SHARE), units)
     with code.when(shares <= 1):
-        _multiply_here(code, args)
+        _multiply_here(code, Operands(*args))
     with code.when(shares > 1):
         record = code.stack_space(len(args) + 1, INT)
         for at, value in enumerate([*args, shares]):
             record.at(at, INT).store(value)
         share_out = code.address_of(runtime.library().addresses["share_out"])
         code.call(share_out, [board, code.address_of(share.name), record, shares])
+
+
+def call(frame: Frame, target: Target, dtype: np.dtype, name: str, *args: Operand) -> None:
+    """Generate a call of one of the library's functions."""
+    frame.code.call(frame.code.address_of(library(target, dtype).addresses[name]), args)
+
+
+def multiply(frame: Frame, target: Target, dtype: np.dtype, operands: Operands) -> None:
+    """Generate a product, with the threads that the frame's worker may use for one."""
+    board = frame.call_field(Call.BOARD).load(POINTER)
+    call(frame, target, dtype, "product", board, frame.read(Slot.PRODUCT_THREADS), *operands)
 
 
 def _tile_height(left: Value, evenly: Value) -> Value:

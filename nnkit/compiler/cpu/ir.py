@@ -198,7 +198,8 @@ class Function:
     def __init__(self, module: Module, name: str, parameters: Sequence[np.dtype]) -> None:
         self.module, self.name = module, name
         self.args = [Value(self, f"%a{at}", dtype) for at, dtype in enumerate(parameters)]
-        self.lines = ["entry:"]
+        self.stack: list[str] = []
+        self.lines: list[str] = []
         self.block = "entry"
         self.count = 0
         self.result: Value | None = None
@@ -234,7 +235,7 @@ class Function:
 
     def stack_space(self, count: int, dtype: np.dtype) -> Value:
         pointer = Value(self, self.fresh("%s"), POINTER)
-        self.lines.insert(1, f"{pointer.name} = alloca {type_name(dtype)}, i64 {count}, align 64")
+        self.stack.append(f"{pointer.name} = alloca {type_name(dtype)}, i64 {count}, align 64")
         return pointer
 
     def call(self, callee: str | Value, args: Sequence[Operand], like: Value | None = None) -> Any:
@@ -311,7 +312,8 @@ class Function:
     def text(self) -> str:
         kind, args = self.result.type if self.result else "void", ", ".join(map(str, self.args))
         header = f"define {kind} @{self.name}({args}) nounwind {{"
-        return "\n".join([header, *self.lines, f"ret {self.result or kind}", "}"])
+        body = ["entry:", *self.stack, *self.lines, f"ret {self.result or kind}"]
+        return "\n".join([header, *body, "}"])
 
 
 class Module:

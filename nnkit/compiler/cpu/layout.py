@@ -7,7 +7,7 @@ from typing import Any
 
 from ...tensor.op import Shape
 from ..graph import Dim
-from ..program import Apply, Buffer, Nest, OuterSum, Product, Role, Task, is_weight
+from ..program import Apply, BatchedProduct, Buffer, Nest, OuterSum, Role, Task
 from ..rows import has_rows
 from . import gemm, memory
 from .machine import Target
@@ -16,6 +16,8 @@ from .table import Slot, Table, has_row_stride
 # Rough costs, in seconds. They only decide when threads pay and how often Python gets a turn.
 _MULTIPLY_ADD = 3e-11
 _ELEMENT_OP = 6e-11
+_ELEMENT_MOVE = 1e-10  # from a cache that all cores share
+_PARTIAL_SUM = 6  # as many moves, for each element of one
 _LEAST_STEP = 2e-8  # however small, it waits for the step before
 _WORTH_A_THREAD = 2e-5
 _LONGEST_CALL = 0.1
@@ -38,9 +40,7 @@ class Layout:
         step_seconds = sum(map(self._seconds, program.tasks))
         threads = max(1, min(threads, int(step_seconds * length / _WORTH_A_THREAD)))
         self.workers, self.product_threads = min(threads, rows), 1
-        if self._is_bound_by_weights(rows) and self._has_large_products(
-            program.tasks if rows == 1 else program.loop
-        ):
+        if threads > 1 and self._threads_should_share_products(rows):
             self.workers, self.product_threads = 1, threads
         self.threads = max(self.workers, self.product_threads)
         turns = math.ceil(rows / self.workers / self._ideal_block())
@@ -48,12 +48,15 @@ class Layout:
         self.block_rows = math.ceil(rows / self.blocks)
         self.chunk = self._ideal_chunk()
         self.calls = self._calls(step_seconds / self.blocks + _LEAST_STEP)
+        # Weights that a worker meets only once or twice are packed by their products.
+        once = not program.timed and self._lines(rows) <= 2 * gemm.ROW_BLOCK * self.workers
         self.shared_bytes = {
             slot: self._panel_bytes(w.buffer, self.value(w.shape[0]), w.shape[1])
             for w, slot in table.weights.items()
+            if not once
         }
         heavy = sum(self.shared_bytes.values()) > _PACKING_WORTH_THREADS
-        self.packers = self.threads if heavy else int(bool(table.weights))
+        self.packers = self.threads if heavy else int(bool(self.shared_bytes))
         self.private_bytes = self._private_bytes()
 
     def _calls(self, block_step_seconds: float) -> list[tuple[int, int, int, int]]:
@@ -79,24 +82,39 @@ class Layout:
         return math.prod(rows if rows and n is self.program.rows else self.value(n) for n in shape)
 
     def _seconds(self, task: Task) -> float:
+        if isinstance(task, BatchedProduct):
+            return self._count(task.extents) * _MULTIPLY_ADD
         if isinstance(task, Nest):
             dear = sum(isinstance(x, Apply) and x.op.dear for x in task.values)
             ops = len(task.values) + 15 * dear + 2 * len(task.stores)
             return self._count(task.extents) * ops * _ELEMENT_OP
         return self._count(task.a.shape) * self.value(task.b.shape[-1]) * _MULTIPLY_ADD
 
-    def _is_bound_by_weights(self, rows: int) -> bool:
-        """If so, threads should share out each product's weights, and not the rows."""
-        if rows <= gemm.FREE_ROWS:  # so few rows wait for the weights to arrive
+    def _threads_should_share_products(self, rows: int) -> bool:
+        """Instead of the rows. The nests then run on one thread."""
+        program = self.program
+        if rows == 1 and any(
+            isinstance(task, BatchedProduct) and self._count(task.extents[-3:]) >= 2 * gemm.SHARE
+            for task in program.tasks
+        ):
             return True
-        # Each worker would have its own copy of a weight's gradient, to be added up afterwards.
-        program, summed, moved = self.program, 0, 0
-        for buffer in [*program.arguments.values(), *program.outputs]:
-            if has_rows(buffer.shape, program.rows):
-                moved += self._count(buffer.shape)
-            elif buffer.role is Role.SUM:
-                summed += self._count(buffer.shape)
-        return not program.timed and 2 * summed > moved
+        if not self._has_large_products(program.tasks if rows == 1 else program.loop):
+            return False
+        if program.timed or rows == 1:
+            return rows <= gemm.FREE_ROWS  # so few rows wait for the weights to arrive
+        # Each worker would read every weight, and have its own copy of a weight's gradient.
+        repeated = sum(self._count(w.shape) for w in self.table.weights)
+        repeated += _PARTIAL_SUM * sum(
+            self._count(x.shape)
+            for x in program.outputs
+            if x.role is Role.SUM and not has_rows(x.shape, program.rows)
+        )
+        # Whereas the nests' operands would go to and fro between the cores.
+        moved = sum(
+            self._count(x.shape) for x in self.table.buffers if has_rows(x.shape, program.rows)
+        )
+        nests = sum(self._seconds(task) for task in program.tasks if isinstance(task, Nest))
+        return (repeated - moved / 2) * _ELEMENT_MOVE > nests
 
     def _has_large_products(self, tasks: list[Task]) -> bool:
         for task in tasks:
@@ -110,7 +128,7 @@ class Layout:
 
     def _lines(self, rows: int) -> int:
         """The most rows that a product has in one step of a block."""
-        return max(self._count(task.a.shape[:-1], rows) for task in self.products)
+        return max((self._count(task.a.shape[:-1], rows) for task in self.products), default=0)
 
     def _ideal_block(self) -> int:
         if self.products:
@@ -152,15 +170,10 @@ class Layout:
             * (self.chunk if x.timed else 1 + (x.role is Role.CARRY))
             for x in self.program.scratch
         }
-        right, left = [0], [0]
+        left = [0]
         for task in self.products:
             if isinstance(task, OuterSum):
                 steps = 1 if task in self.program.loop else self.chunk
                 depth = self._count(task.a.shape[:-1], self.block_rows) * steps
-                right.append(self._panel_bytes(task.b, depth, task.b.shape[-1]))
                 left.append(self._panel_bytes(task.a, depth, task.a.shape[-1], gemm.TILE_ROWS))
-            elif isinstance(task, Product) and not is_weight(task.b):
-                right.append(
-                    self._panel_bytes(task.a, self.value(task.b.shape[0]), task.b.shape[1])
-                )
-        return found | {Slot.RIGHT_PANELS: max(right), Slot.LEFT_PANELS: max(left)}
+        return found | {Slot.LEFT_PANELS: max(left)}

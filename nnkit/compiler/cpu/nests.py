@@ -25,7 +25,7 @@ from ..program import (
     axes_of,
     identity_of,
 )
-from . import spelling
+from . import gemm, spelling
 from .ir import Operand, Value, select
 from .machine import Target
 from .table import Call, Frame
@@ -44,7 +44,7 @@ class _Access(NamedTuple):
 
 class NestEmitter:
     def __init__(self, nest: Nest, frame: Frame, target: Target) -> None:
-        self.nest, self.frame, self.code = nest, frame, frame.code
+        self.nest, self.frame, self.code, self.target = nest, frame, frame.code, target
         self.extents = nest.extents or (1,)
         self.inner = len(self.extents) - 1
         self.width = self._width(target)
@@ -235,6 +235,37 @@ class NestEmitter:
         if term not in self.values:  # the inner counter is made a vector only when needed
             self.values[term] = self.code.lane_numbers(self.lanes, INT) + self.counter
         return self.values[term]
+
+
+class BatchedProductEmitter(NestEmitter):
+    """Leaves the last three loops to the matrix routines."""
+
+    def _outer_loops(self, depth: int) -> None:
+        if depth < len(self.extents) - 3:
+            with self.code.loop(*self.spans[depth]) as loop:
+                self.values[Axis(depth)] = loop.counter
+                self._outer_loops(depth + 1)
+            return
+        row, column, inner = map(Axis, range(depth, depth + 3))
+        (left, right, _), (store,) = self.nest.values, self.nest.stores
+        assert isinstance(left, Load) and isinstance(right, Load)
+        rows, columns, count = (stop for _, stop in self.spans[depth:])
+        self.values.update({row: 0, column: 0})
+        a, a_row, a_depth = self._matrix(left, row, inner)
+        b, *b_strides = self._matrix(right, inner, column)
+        out, out_stride, _ = self._matrix(store, row, column)
+        operands = rows, columns, count, a, a_row, a_row, a_depth, b, 0, *b_strides, out, out_stride
+        gemm.multiply(self.frame, self.target, left.dtype, gemm.Operands._make((*operands, 0)))
+
+    def _matrix(self, part: Load | Store, *axes: Axis) -> list[Operand]:
+        """Its first element, and how far each of the axes moves it."""
+        strides = self.origins[part.buffer, isinstance(part, Store)][1]
+        moves: dict[Any, Operand] = dict.fromkeys(axes, 0)
+        for index, stride in zip(part.indices, strides, strict=True):
+            for term, factor in index.terms:
+                if term in moves:
+                    moves[term] = stride * factor + moves[term]
+        return [self._access(part).pointer, *moves.values()]
 
 
 def _open_sizes(nest: Nest) -> list[Dim]:

@@ -23,13 +23,12 @@ class Slot(IntEnum):
     LENGTH = 3
     CHUNK = 4
     PACKER = 5  # its number among those that pack the weights
-    PACKERS = 6
-    RIGHT_PANELS = 7  # its own space for packing other matrices
-    LEFT_PANELS = 8
-    PRODUCT_THREADS = 9  # how many threads one product may use
-    CALL = 10  # the address of the `Call`
-    BLOCK_ROWS = 11  # the most that a block has
-    END = 12
+    PACKERS = 6  # if 0, each product packs its weights as it goes
+    LEFT_PANELS = 7  # its own space for packing transposed matrices
+    PRODUCT_THREADS = 8  # how many threads one product may use
+    CALL = 9  # the address of the `Call`
+    BLOCK_ROWS = 10  # the most that a block has
+    END = 11
 
 
 class Call(IntEnum):
