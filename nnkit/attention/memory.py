@@ -14,6 +14,7 @@ from ..layers.inference import is_shape
 from ..layers.masking import checked_mask, where_real, with_mask
 from ..tensor import nest
 from ..tensor.core import BOOL, Tensor
+from ..tensor.dispatch import beside
 from ..tensor.indexing import positions, scatter_along_axis
 from ..tensor.modes import modes
 from ..tensor.nest import outline
@@ -69,8 +70,8 @@ class Memory(NamedTuple):
     def around(self, weights: Tensor, width: int) -> Tensor:
         """(batch, positions, width): of the whole memory's `weights`, those near each position."""
         offsets = ops.arange(width, device=weights.device) - width // 2
-        places = self.places[..., None] + offsets
-        inside = (places >= 0) & (places < self.length[..., None])
+        places = beside(weights, self.places)[..., None] + offsets
+        inside = (places >= 0) & (places < beside(weights, self.length)[..., None])
         return ops.where(inside, _frames(weights, ops.where(inside, places, 0)), 0)
 
     def softmax(self, logits: Tensor) -> Tensor:

@@ -13,9 +13,10 @@ from ..tensor.devices import may_use_gpu
 from ..tensor.modes import modes, switched
 from . import explaining, formulas, plans, purity, reporting, running
 from .errors import ImpureStepError, Uncompilable
+from .reusing import call_recording, scan_recording
 from .stepping import Scan, Step, checked_scan, run_eagerly
 from .stopping import Until, run_until
-from .tracing import Recording, trace_call, trace_scan
+from .tracing import Recording, trace_scan
 
 MAX_UNROLLED = 32
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -98,7 +99,8 @@ def _run_scan(
 ) -> tuple[list[Tensor], list[Tensor], nest.Structure]:
     done = failure = None
     if call.length > 0:
-        done, failure = _attempt(owner, call, functools.partial(trace_scan, call), training)
+        trace = functools.partial(scan_recording, owner, call)
+        done, failure = _attempt(owner, call, trace, training)
     if done is None:
         result = run_eagerly(call)
         reporting.fell_back(owner, failure)
@@ -110,8 +112,9 @@ def _run_scan(
 def jit(fn: _F) -> _F:
     """Decorator: fuse the tensor ops of `fn` into native code, forward and backward.
 
-    `fn` is traced at every call, so it may depend on any Python value. Tensors among its arguments,
-    also nested in tuples, lists and dicts, are symbolic meanwhile; the rest are passed as they are.
+    `fn` may depend on any Python value: it is traced again unless all that it reads is unchanged.
+    Tensors among its arguments, also nested in tuples, lists and dicts, are symbolic meanwhile; the
+    rest are passed as they are.
     """
 
     is_formula = formulas.is_formula(fn)
@@ -125,7 +128,7 @@ def jit(fn: _F) -> _F:
         settled = is_formula and not kwargs and formulas.describe(args, key, tensors)
         if settled and modes.explanation is None and (replay := formulas.replays.get(tuple(key))):
             return replay(tensors)
-        done, failure = _attempt(fn, None, functools.partial(trace_call, fn, args, kwargs))
+        done, failure = _attempt(fn, None, functools.partial(call_recording, fn, args, kwargs))
         if done is None:
             result = fn(*args, **kwargs)
             reporting.fell_back(fn, failure)
@@ -167,8 +170,12 @@ def planned(
     if not plan.used:
         plan.used = True
         reporting.compiled_anew(owner, plan)
-    if call is not None:
-        purity.require_pure(owner, call.step, (plan, training, modes.recording), recording, trace)
+    if call is not None and not recording.reused:
+        situation, trace_again = (
+            (plan, training, modes.recording),
+            functools.partial(trace_scan, call),
+        )
+        purity.require_pure(owner, call.step, situation, recording, trace_again)
     return recording, found, None
 
 

@@ -1,7 +1,7 @@
 """Calling nnkit's own jitted functions without tracing them again.
 
-A user's function may read anything, so it is traced at every call. One of nnkit's module-level
-functions reads only its arguments, so arguments that look the same give the same trace.
+A user's function may read anything, so its trace needs a guard (see `reusing`). One of nnkit's
+module-level functions reads only its arguments, so arguments that look alike give the same trace.
 """
 
 from __future__ import annotations

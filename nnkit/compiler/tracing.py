@@ -1,7 +1,7 @@
 """Running a step on symbolic tensors to get its graph.
 
-Every call is traced, so nothing can go stale. Nodes are shared between traces, which makes a
-repeated trace a series of dictionary hits, and makes equal graphs equal tuples.
+Nodes are shared between traces, which makes a repeated trace a series of dictionary hits, and makes
+equal graphs equal tuples.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ _known = _shared.nodes.get
 _recalled: dict[Any, Any] = {}  # the nodes that composite functions gave
 
 
-class _Output(NamedTuple):
+class Output(NamedTuple):
     """Marks the place of an output in a function's result."""
 
     mask: Tensor | None
@@ -70,6 +70,7 @@ class Recording:
     leaves: list[Any] = field(default_factory=list)
     made_large_arrays: bool = False
     device: str = "cpu"
+    reused: bool = False
 
     def settle_device(self) -> bool:
         """Move the plain numbers to where the tensors are. False if they are on several devices."""
@@ -84,7 +85,7 @@ class Recording:
         """What the traced function returned, with `outputs` in place of its traced tensors."""
         remaining, leaves = iter(outputs), []
         for leaf in self.leaves:
-            if type(leaf) is _Output:
+            if type(leaf) is Output:
                 mask, squashed_by = leaf
                 leaf = next(remaining)
                 leaf.mask = mask
@@ -212,7 +213,7 @@ class Trace:
         traced as such. That is what proves the rows independent, and it needs no range check."""
         if index.trace is not None or index.data.shape[axis : axis + 1] != (size,):
             return index
-        array = index.data
+        array = index._values()
         others = [at for at in range(array.ndim) if at != axis]
         if any(array.shape[at] > 1 and array.strides[at] for at in others):
             return index
@@ -413,6 +414,6 @@ def _call_body(trace: Trace, function: Callable[..., Any], args: Any, kwargs: An
             continue
         if isinstance(leaf.mask, Tensor) and leaf.mask.trace is not None:
             trace.refuse("computes a mask", "Set the mask outside the function.")
-        trace.found.leaves.append(_Output(leaf.mask, leaf.squashed and leaf.squashed[0]))
+        trace.found.leaves.append(Output(leaf.mask, leaf.squashed and leaf.squashed[0]))
         ys += [leaf] if leaf.squashed is None else [leaf, leaf.squashed[1]]
     trace.finish((), (), (), ys)

@@ -14,7 +14,7 @@ def test_a_repeated_call_is_not_traced_but_follows_weights_and_settings(monkeypa
     layer, x = layers.Dense(3, "relu"), np.random.default_rng(0).normal(size=(4, 5))
     layer(x)
     with monkeypatch.context() as patch:
-        patch.setattr(api, "trace_call", None)
+        patch.setattr(api, "call_recording", None)
         layer.bias.assign([1, 2, 3])
         assert_allclose(layer(x), np.maximum(x @ layer.kernel.numpy() + [1, 2, 3], 0), atol=1e-6)
     layer.activation = nk.tanh

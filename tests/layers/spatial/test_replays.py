@@ -28,7 +28,7 @@ def test_a_second_call_is_not_traced_and_is_not_stale(kind, monkeypatch):
     layer(x)
     layer.set_weights([weight + 0.1 for weight in layer.get_weights()])
     with monkeypatch.context() as patch:
-        patch.delattr(api, "trace_call")
+        patch.delattr(api, "call_recording")
         assert_equals_eager(layer, x)
 
     assert_equals_eager(kind(4, 3, strides=1, padding="same", activation="tanh"), x)
