@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...contenders.namespace import Array
-from . import attending, core, losses, optimizers, sequences, spatial
+from . import attending, core, losses, optimizers, sequences, spatial, structured
 from .cases import LayerCase, LossCase, Peer
 from .loss_readers import READERS, ReaderTrial
 from .trial import Trial
@@ -41,14 +41,16 @@ def _layers(cases: dict[str, LayerCase]) -> dict[str, Trial]:
 
 
 FAMILIES: dict[str, dict[str, Trial]] = {
-    "layers": _layers(core.CASES),
+    "layers": _layers(core.CASES | {"MixtureDensity": structured.MIXTURE_DENSITY})
+    | {"CRF": Trial("layer", structured.CRF, structured.CRF_LOSS, _OPTIMIZER)},
     "spatial": _layers(spatial.CASES),
     "recurrent": _layers(sequences.CASES),
     "attending": _layers(attending.CASES),
     "losses": {
         name: Trial("loss", _predictions(case), case, _OPTIMIZER)
-        for name, case in losses.CASES.items()
-    },
+        for name, case in (losses.CASES | {"CTC": structured.CTC}).items()
+    }
+    | {"CRFLoss": Trial("loss", structured.CRF, structured.CRF_LOSS, _OPTIMIZER)},
     "optimizers": {
         name: Trial("optimizer", _PERCEPTRON, _LOSS, case)
         for name, case in optimizers.CASES.items()

@@ -96,7 +96,9 @@ def runner(trial: Trial, size: Shape, problem: Problem) -> Runner:
             weights, moments, state, value = trained(weights, moments, state, batch)
         return value.block_until_ready()
 
-    y_pred = output()
+    y_pred = None
+    if trial.subject == "loss":  # of copies, since training gives the weights away
+        y_pred = model(jax.tree.map(jnp.copy, weights), state, xs, True)[0]
     fixed = jax.jit(gradients)(weights, state, [*xs, y])[1] if trial.subject == "optimizer" else []
     return Runner(
         output,

@@ -71,7 +71,9 @@ def runner(trial: Trial, size: Shape, problem: Problem) -> Runner:
         for batch in slices([*inputs, targets], size[0]):
             step(*_tensors(batch))
 
-    y_pred = output()
+    y_pred = None
+    if trial.subject == "loss":
+        y_pred = trial.layer.torch(_PEERS[True], *xs, *[x.detach() for x in arrays])
     if trial.subject == "optimizer":
         loss(y, model(*xs, training=True)).backward()
     return Runner(output, lambda: loss(y, y_pred), optimizer.step, predict, loop, fit)

@@ -157,7 +157,8 @@ def _nnkit_runner(trial: Trial, size: Shape, problem: Problem) -> Runner:
         with nk.no_grad():
             return case.call(layer, *xs)
 
-    y_pred = nk.Tensor(output().numpy())
+    y_pred = output()
+    y_pred.squashed = None  # the peers are not given the logits either
     fixed = gradients() if trial.subject == "optimizer" else []
     return Runner(
         output,
