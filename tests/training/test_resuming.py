@@ -491,3 +491,55 @@ def test_what_a_callback_anneals_resumes_and_stays_linked(crash, tmp_path):
     expected = run()
     run(crash=crash)
     assert run() == expected
+
+
+class Steered(layers.Layer):
+    def __init__(self, settings):
+        super().__init__()
+        self.settings = settings
+        self.rising = self.still = nk.zeros(())
+
+    def call(self, x):
+        self.still = nk.zeros(())
+        factor = self.settings["shift"] + sum(self.settings["terms"]) + self.rising
+        return x * (1 + factor / 10)
+
+
+@pytest.mark.parametrize("crash", [1, 7])
+def test_lists_and_dicts_that_a_callback_steers_by_stay_linked(crash, tmp_path):
+    def run(**options):
+        nk.seed(0)
+        term = nk.Tensor(0.0)
+        settings = {"shift": 0.0, "terms": (terms := [term])}
+        layer, seen = Steered(settings), []
+
+        def steer(epoch, logs):
+            settings["shift"] += 0.5
+            terms.append(0.25)
+            term.assign_add(1)
+            layer.rising.assign_add(1)
+
+        model = nk.Sequential([layers.Dense(1), layer])
+        model.compile("sgd", "mse")
+        steering = callbacks.LambdaCallback(
+            on_epoch_end=steer, on_train_batch_begin=lambda *_: seen.append(layer.still.item())
+        )
+        found = fit(model, tmp_path, X, Y, 3, epochs=4, others=[steering], **options)
+        assert not any(seen)
+        return found
+
+    expected = run()
+    run(crash=crash)
+    assert run() == expected
+
+
+def test_restore_keeps_only_objects_that_have_the_saved_values(tmp_path):
+    def model_with(*terms):
+        return nk.Sequential([nk.Input((1,)), Steered({"shift": 0.0, "terms": list(terms)})])
+
+    nk.training.saving.save_state(model_with(1.0), tmp_path / "state.h5")
+    for term, stays in [(1.0, True), (1, False), (2.0, False)]:
+        model = model_with(term)
+        layer, settings = model.layers[0], model.layers[0].settings
+        nk.training.saving.restore(model, tmp_path / "state.h5")
+        assert (layer.settings is settings) == stays and repr(layer.settings["terms"]) == "[1.0]"

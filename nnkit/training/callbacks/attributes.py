@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,17 +18,21 @@ from ..saving.fields import fields_of
 from ..saving.values import is_data
 from .callback import Callback
 
+Place: TypeAlias = tuple[Any, ...]  # a holder's key, an attribute's name, and the keys within that
+_LONGEST = 1000  # a longer list is data, whose items nobody steers by
+
 
 class Attributes:
     """Keeps the attributes of losses, regularizers and constraints, which no layer's state covers.
 
-    It also keeps links: a tensor that a callback shares with a layer is assigned to, not replaced.
+    It also keeps links: a tensor, array, list or dict that a callback may share with a layer is
+    refilled, and not replaced, unless the run itself had replaced it.
     """
 
     def __init__(self, model: Any, callbacks: dict[str, Callback]) -> None:
         self._model, self._callbacks = model, callbacks
-        self._at_start: dict[tuple[Any, str], Any] = {}
-        self.note_arrays()
+        self._at_start: dict[Place, Any] = {}
+        self.note_objects()
 
     def _tunable(self) -> list[Configurable]:
         model = self._model
@@ -41,42 +47,69 @@ class Attributes:
         numbered += [(("part", n), part) for n, part in enumerate(self._tunable())]
         return {**self._callbacks, **dict(numbered)}
 
-    def note_arrays(self) -> None:
-        """Before the first step, and again if that made more."""
+    def _changeable(self) -> Iterator[tuple[Place, Any]]:
         for key, holder in self._holders().items():
             for name, value in vars(holder).items():
-                if type(value) in (Tensor, np.ndarray) and is_data(value):
-                    self._at_start.setdefault((key, name), value)
+                if is_data(value):
+                    yield from _changeable((key, name), value)
+
+    def note_objects(self) -> None:
+        """Before the first step, and again if that made more."""
+        for place, value in self._changeable():
+            self._at_start.setdefault(place, value)
 
     def get_state(self) -> dict[str, Any]:
-        holders = self._holders()
         return {
             "parts": [_settings(part) for part in self._tunable()],
-            "unreplaced": [
-                (key, name)
-                for (key, name), array in self._at_start.items()
-                if getattr(holders.get(key), name, None) is array
-            ],
+            "unreplaced": [at for at, x in self._changeable() if self._at_start.get(at) is x],
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         """After layers and callbacks have been given theirs."""
         for part, settings in zip(self._tunable(), state["parts"], strict=False):
             vars(part).update(settings)
-        holders = self._holders()
-        for key, name in state["unreplaced"]:
-            array, restored = self._at_start.get((key, name)), getattr(holders.get(key), name, None)
-            if (
-                array is None
-                or array is restored
-                or array.shape != getattr(restored, "shape", None)
-            ):
-                continue
-            if isinstance(array, Tensor):
-                array.assign(restored)
-            elif array.flags.writeable:
-                array[...] = restored
-            setattr(holders[key], name, array)
+        kept = {at: self._at_start[at] for at in state["unreplaced"] if at in self._at_start}
+        holders, refilled = self._holders(), set(map(id, kept.values()))
+        # What started as one object with another, and then was replaced, is not to change with it.
+        parted = [at for at, x in self._changeable() if id(x) in refilled and at not in kept]
+        for key, name, *_ in parted:
+            vars(holders[key])[name] = copy.deepcopy(vars(holders[key])[name])
+        for key, name in dict.fromkeys(place[:2] for place in kept):
+            if name in (held := vars(holders[key]) if key in holders else {}):
+                held[name] = _relinked((key, name), held[name], kept)
+
+
+def _entries(value: Any) -> list[tuple[Any, Any]]:
+    if type(value) not in (list, tuple, dict) or len(value) > _LONGEST:
+        return []
+    return list(value.items() if isinstance(value, dict) else enumerate(value))
+
+
+def _changeable(place: Place, value: Any) -> Iterator[tuple[Place, Any]]:
+    if type(value) in (Tensor, np.ndarray, list, dict):
+        yield place, value
+    for key, item in _entries(value):
+        yield from _changeable((*place, key), item)
+
+
+def _relinked(place: Place, restored: Any, kept: dict[Place, Any]) -> Any:
+    """The values of `restored`, in those of the objects that were `kept` which can take them."""
+    if entries := {key: _relinked((*place, key), x, kept) for key, x in _entries(restored)}:
+        restored = entries if isinstance(restored, dict) else type(restored)(entries.values())
+    old = kept.get(place, restored)
+    shapes = {getattr(x, "shape", None) for x in (old, restored)}
+    if old is restored or type(old) is not type(restored) or len(shapes) > 1:
+        return restored
+    if isinstance(old, Tensor):
+        old.assign(restored)
+    elif isinstance(old, dict):
+        old.clear()
+        old.update(restored)
+    elif isinstance(old, list):
+        old[:] = restored
+    elif old.flags.writeable:
+        old[...] = restored
+    return old
 
 
 def _settings(part: Configurable) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class BackupAndRestore(Callback):
     def _on_model_built(self) -> None:
         """A first backup finds faults at once, and notes what a log held before this run."""
         if self._source is None:
-            self._attributes.note_arrays()
+            self._attributes.note_objects()
             self._save()
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -226,7 +226,7 @@ class BackupAndRestore(Callback):
             self.model.train_step(step_argument(self._run.data.first()))
 
     def _restore(self, path: Path) -> None:
-        self._attributes.note_arrays()
+        self._attributes.note_objects()
         with uninterrupted():
             backup = restore(self.model, path)["backup"]
             self._run.set_state(backup["run"])

@@ -10,16 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...layers.config import is_built_in
-from ...tensor import nest
-from ...tensor.core import Tensor
 from .. import saving
 from ..callbacks.fingerprints import arrays_of, data_digest, model_description
 from ..feeding import Batch
 from ..feeding.streams import StreamFeed
-from ..metrics.state import is_same
 from ..passes import Passes
-from ..saving.values import is_data
 from .world import World
 
 if TYPE_CHECKING:
@@ -84,22 +79,7 @@ def copy_model_of_first(world: World, model: Fitting) -> None:
             world.from_first(np.fromfile(path, np.uint8))
         else:
             world.from_first(None).tofile(path)
-            _restore_keeping_links(model, path)
-
-
-def _restore_keeping_links(model: Fitting, path: Path) -> None:
-    """A callback may steer a layer through a tensor, list or dict that both hold."""
-
-    def values(held: object) -> object:
-        return nest.map_leaves(lambda x: x.numpy() if isinstance(x, Tensor) else x, held)
-
-    before = {x: dict(vars(x)) for x in model.flatten_layers() if not is_built_in(type(x))}
-    saving.restore(model, path)
-    for layer, attributes in before.items():
-        for name, old in attributes.items():
-            new = vars(layer).get(name, old)
-            if new is not old and is_data(new) and is_same(values(old), values(new)):
-                vars(layer)[name] = old
+            saving.restore(model, path)
 
 
 def copy_weights_of_first(world: World, model: Fitting) -> None:

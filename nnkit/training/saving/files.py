@@ -109,6 +109,7 @@ def load_weights(model: Layer, path: PathLike) -> None:
 def restore(model: Layer, path: PathLike) -> Any:
     """Give a built and compiled `model` the saved weights, optimizer and random state.
 
+    An attribute that has the saved value already stays the object that it is, and so stays shared.
     Returns the file's `extra`. A failure changes nothing.
     """
     with _loading(path) as contents, switched("device", model._placed_on):

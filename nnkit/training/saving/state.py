@@ -173,6 +173,8 @@ def run_changes(model: Layer, manifest: dict[str, Any], arrays: Any) -> list[Cha
         for thing, entry in zip(things, entries, strict=True):
             fields = {name: decode(value) for name, value in entry["fields"].items()}
             require_can_set(thing, fields)
+            held = vars(thing)
+            fields |= {n: held[n] for n, x in fields.items() if n in held and _is_same(held[n], x)}
             changes += [functools.partial(set_field, thing, *field) for field in fields.items()]
     shapes: dict[Tensor, Shape] = {
         weight: arrays.describe(entry["array"])[0]
@@ -187,6 +189,21 @@ def run_changes(model: Layer, manifest: dict[str, Any], arrays: Any) -> list[Cha
         slots |= read_slots(pairs, arrays, shapes)
         changes.append(functools.partial(setattr, optimizer, "slots", slots))
     return changes
+
+
+def _is_same(present: Any, stored: Any) -> bool:
+    """Then `present` stays, since a callback may steer the layer through that very object."""
+    if type(present) is not type(stored) or not is_data(present):
+        return False
+    if isinstance(present, dict):
+        return _is_same(list(present.items()), list(stored.items()))
+    if isinstance(present, (list, tuple)):
+        return len(present) == len(stored) and all(map(_is_same, present, stored))
+    if isinstance(present, Tensor):
+        return _is_same([present.numpy(), present.mask], [stored.numpy(), stored.mask])
+    if isinstance(present, np.ndarray):
+        return present.dtype == stored.dtype and np.array_equal(present, stored)
+    return bool(present == stored)
 
 
 def stored_slots(optimizer: Optimizer, numbers: Mapping[int, int], arrays: Arrays) -> list[Any]:
