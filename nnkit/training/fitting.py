@@ -38,7 +38,6 @@ class Fitting(Steps):
         super().__init__(**options)
         self.history: History | None = None
         self.stop_training = self.stop_evaluating = self.stop_predicting = False
-        self._in_mid_epoch = False
         self._run_stream = RunStream()
 
     def fit(
@@ -197,7 +196,7 @@ class Fitting(Steps):
         listeners.call("on_predict_begin", {})
         aside = states_aside(self) if isinstance(x, Windows) else nullcontext()
         with aside, closing(predictions(self, data, listeners, verbose)) as outputs:
-            result = data.feed.assembled(outputs)
+            result = data.feed.assembled(outputs, of_all=not steps and not listeners.callbacks)
         listeners.call("on_predict_end", {})
         return result
 

@@ -32,6 +32,7 @@ class _Turns:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.holder = 0  # the id of the logs whose sums the metrics hold
+        self.in_mid_epoch = False
 
 
 _turns: WeakKeyDictionary[Fitting, _Turns] = WeakKeyDictionary()
@@ -66,19 +67,19 @@ class EpochLogs:
         with self._turns.lock:
             if self._turns.holder != id(self):  # as after an `evaluate` in `on_epoch_begin`
                 self.reset()
-            outer, self._model._in_mid_epoch = self._model._in_mid_epoch, True
+            outer, self._turns.in_mid_epoch = self._turns.in_mid_epoch, True
         try:
             yield
             self._catch_up()
         finally:
             with self._turns.lock:
-                self._model._in_mid_epoch = outer
+                self._turns.in_mid_epoch = outer
 
     @contextmanager
     def on_the_side(self) -> Iterator[None]:
         """Context: collect from scratch. An epoch that a callback interrupts for it can go on."""
         with self._turns.lock:
-            metrics = self._model._all_metrics() if self._model._in_mid_epoch else []
+            metrics = self._model._all_metrics() if self._turns.in_mid_epoch else []
             kept, holder = [(metric, metric.get_state()) for metric in metrics], self._turns.holder
             self.reset()
             try:

@@ -157,7 +157,7 @@ class WindowFeed(Feed):
             real = real & wrap(~ignored.all(tuple(range(2, y.ndim))))
         y.mask = real if y.mask is None else real & y.mask
 
-    def assembled(self, outputs: Iterable[Any]) -> Any:
+    def assembled(self, outputs: Iterable[Any], of_all: bool = False) -> Any:
         remaining = iter(outputs)
 
         def groups() -> Iterator[Any]:

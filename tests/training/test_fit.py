@@ -452,3 +452,14 @@ def test_memory_stays_flat_over_many_steps(no_cycle_collector, steps):
     model.fit(ROWS, ROWS, 1, verbose=0, callbacks=[count], steps_per_epoch=steps + 1)
     settled = blocks[2]  # Python's free lists fill up first
     assert blocks[steps // 1000] - settled < 500
+
+
+def test_predict_joins_batches_that_differ_in_dtype_and_shares_no_memory():
+    class Widening(nk.Model):
+        def call(self, x):
+            return x if len(x) == 4 else nk.cast(x, "float64") + 1e-12
+
+    x = np.arange(6, dtype="float32")[:, None]
+    found = Widening().predict(x, 4, verbose=0)
+    assert found.dtype == "float64" and found[:, 0].tolist() == [0, 1, 2, 3, 4 + 1e-12, 5 + 1e-12]
+    assert not np.shares_memory(Widening().predict(x[:4], 4, verbose=0), x)

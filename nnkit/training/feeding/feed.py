@@ -56,9 +56,10 @@ class Feed:
     def warn_of_untrained_classes(self, held_out: Feed) -> None:
         """Splitting off the tail of sorted data validates on classes that training never sees."""
 
-    def assembled(self, outputs: Iterable[Any]) -> Any:
+    def assembled(self, outputs: Iterable[Any], of_all: bool = False) -> Any:
         """The outputs of the unshuffled batches, joined in the rows' order and nested alike.
 
-        Each is an array, or a list with an array for each row where their lengths vary.
+        Each is an array, or a list with an array for each row where their lengths vary. `of_all`
+        says that no batch is expected to be left out, so that room for all can be made at once.
         """
         raise NotImplementedError

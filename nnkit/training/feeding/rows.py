@@ -136,12 +136,14 @@ class RowFeed(Feed):
                     + (advice if isinstance(self._rows, range) else "")
                 )
 
-    def assembled(self, outputs: Iterable[Any]) -> Any:
+    def assembled(self, outputs: Iterable[Any], of_all: bool = False) -> Any:
         ragged = [x.lengths for x in nest.leaves(self._parts[0]) if x.lengths is not None]
         origins = (
             Origin(_count(rows), [each[rows] for each in ragged]) for rows in self._selections(None)
         )
-        return assemble(outputs, origins, self._order)
+        return assemble(
+            outputs, origins, self._order, len(self._rows) if of_all and not ragged else 0
+        )
 
 
 def _cut(rows: range | np.ndarray, size: int) -> Iterator[Selection]:

@@ -109,7 +109,7 @@ class StreamFeed(Feed):
             )
         return (item[0],)
 
-    def assembled(self, outputs: Iterable[Any]) -> Any:
+    def assembled(self, outputs: Iterable[Any], of_all: bool = False) -> Any:
         return assemble(outputs, self._origins)
 
 
