@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
@@ -173,11 +173,14 @@ class Compiling(Layer):
 
     def get_metrics_result(self) -> dict[str, Any]:
         """The loss, that of each output, and the metrics, over the batches since the last reset."""
+        return self._results_by_name(lambda metric: metric.result())
+
+    def _results_by_name(self, result_of: Callable[[Metric], Any]) -> dict[str, Any]:
         running, compiled = self._running_loss, self._objective.reported()
         running.catch_up()
-        logs = {"loss": running.result(), **running.of_outputs()} if running.updates else {}
+        logs = {"loss": result_of(running), **running.of_outputs()} if running.updates else {}
         for metric in [*compiled, *self._all_metrics()[1 + len(compiled) :]]:
-            value: Any = metric.result()
+            value = result_of(metric)
             logs.update(value if isinstance(value, dict) else {metric.name: value})
         return logs
 

@@ -36,12 +36,13 @@ class Lag(UndoingChecks):
 
     Attributes
     ----------
+    logs : which take in the steps' results
     place : of the step that raised, if one has
     """
 
     def __init__(self, model: Fitting, logs: EpochLogs, step: str) -> None:
         super().__init__()
-        self._model, self._logs, self._step = model, logs, step
+        self._model, self.logs, self._step = model, logs, step
         self._ahead = 0
         self.place: Any = None
 
@@ -55,13 +56,11 @@ class Lag(UndoingChecks):
         """As `EpochLogs.run`."""
         step, outer = getattr(self._model, self._step), modes.checks
         lags = (
-            self._model._placed_on != "cpu"
-            and self._logs.may_lag
-            and is_own_step(self._model, step)
+            self._model._placed_on != "cpu" and self.logs.may_lag and is_own_step(self._model, step)
         )
         self.tag, modes.checks = place, self if lags else None
         try:
-            loss = self._logs.run(step, batch)
+            loss = self.logs.run(step, batch)
         except Exception:
             self.place = self.place or place
             raise

@@ -35,49 +35,46 @@ def measure(
     `place` names the pass in the errors of its steps, if `title` does not say enough.
     """
     with states_aside(model):
-        return _measure(model, logs, data, listeners, verbose, title, place or title)
+        model.stop_evaluating = False
+        listeners.call("on_test_begin", {})
+        lag = Lag(model, logs, "test_step")
+        with Progress(verbose, title, data.epoch_length) as progress, logs.on_the_side():
+            try:
+                with lag:
+                    done = _test_steps(model, lag, data, listeners, progress)
+            except Exception as error:
+                if (failed := lag.place) is not None:
+                    where = f"batch {failed.batch + 1} of {place or title}"
+                    locate(error, f"{where}.{failed.origin(error)}")
+                raise
+            _report_lack_of_data(title, data, done)
+            results = logs.current()
+            progress.finish(results)
+        listeners.call("on_test_end", results)
+    return results
 
 
-def _measure(
-    model: Fitting,
-    logs: EpochLogs,
-    data: Passes,
-    listeners: Listeners,
-    verbose: int,
-    title: str,
-    place: str,
-) -> Logs:
+def _test_steps(
+    model: Fitting, lag: Lag, data: Passes, listeners: Listeners, progress: Progress
+) -> int:
+    """Gives the number of batches."""
     before, after = listeners.hooks("on_test_batch_begin"), listeners.hooks("on_test_batch_end")
     done, reads_logs = 0, listeners.read_logs("on_test_batch_end")
-    model.stop_evaluating = False
-    listeners.call("on_test_begin", {})
-    lag = Lag(model, logs, "test_step")
-    current = lag.settled(logs.current)
-    with Progress(verbose, title, data.epoch_length) as progress, logs.on_the_side():
-        try:
-            with lag:
-                for batch in data.from_the_start():
-                    for hook in before:
-                        hook(done, {})
-                    with no_grad(), at_batch(model, batch):
-                        lag.run(batch, data.place(done))
-                    progress.advance(current)
-                    so_far = current() if reads_logs else None
-                    for hook in after:
-                        hook(done, so_far)
-                    done += 1
-                    if model.stop_evaluating:
-                        data.rewind()
-                        break
-        except Exception as error:
-            if lag.place is not None:
-                locate(error, f"batch {lag.place.batch + 1} of {place}.{lag.place.origin(error)}")
-            raise
-        _report_lack_of_data(title, data, done)
-        results = logs.current()
-        progress.finish(results)
-    listeners.call("on_test_end", results)
-    return results
+    current = lag.settled(lag.logs.current)
+    for batch in data.from_the_start():
+        for hook in before:
+            hook(done, {})
+        with no_grad(), at_batch(model, batch):
+            lag.run(batch, data.place(done))
+        progress.advance(current)
+        so_far = current() if reads_logs else None
+        for hook in after:
+            hook(done, so_far)
+        done += 1
+        if model.stop_evaluating:
+            data.rewind()
+            break
+    return done
 
 
 def predictions(

@@ -14,6 +14,7 @@ from ..layers.config import is_built_in
 from ..optim.counting import Means, batch
 from ..optim.rehearsing import undone
 from ..tensor.core import Tensor
+from ..tensor.devices import is_cuda
 from ..tensor.modes import modes, switched
 from ..tensor.nest import outline
 from .compiling import Compiling
@@ -46,8 +47,10 @@ class Steps(Compiling):
         """The loss of one batch: each output's mean over its real items, weighted, and `losses`."""
         parts, terms = [], []
         for name, totals, factor in self._objective.totals(x, y, y_pred, sample_weight):
-            parts.append(totals.mean() if factor == 1 else totals.mean() * factor)
-            terms.append(Term(name, number(totals.total), number(totals.items), factor))
+            mean, items = totals.mean(), totals.items
+            total = number(totals.total) if is_cuda(mean.data) else mean.item() * (items or 1)
+            parts.append(mean if factor == 1 else mean * factor)
+            terms.append(Term(name, total, items, factor))
         added = penalties.added_by(self.flatten_layers()) if context.losses else []
         if not parts and not added and (y is not None or not self.losses):
             raise ValueError(f"{self!r} has no loss; call compile(optimizer, loss) first")

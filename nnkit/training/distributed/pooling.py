@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...layers.config import is_built_in
 from ...optim.guard import NonFiniteError
 from ...tensor.modes import modes
 from ...tensor.sharing import Ranks
@@ -105,9 +106,14 @@ class PooledLogs(EpochLogs):
 
     def _readings(self) -> dict[Any, Any]:
         """The results by name, and also by place, since two metrics may have one name."""
-        readings: dict[Any, Any] = dict(self._model.get_metrics_result())
-        for place, metric in enumerate(self._model._all_metrics()):
-            result = metric.result()
+        model = self._model
+        results = {id(metric): metric.result() for metric in model._all_metrics()}
+        readings: dict[Any, Any] = (
+            model._results_by_name(lambda metric: results[id(metric)])
+            if is_built_in(model.get_metrics_result)
+            else dict(model.get_metrics_result())
+        )
+        for place, result in enumerate(results.values()):
             parts = result if isinstance(result, dict) else {None: result}
             readings |= {(place, name): value for name, value in parts.items()}
         return readings
