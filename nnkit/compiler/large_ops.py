@@ -1,23 +1,20 @@
-"""Large matrix products, scatters and random draws outside any trace also use the generated code.
+"""Large matrix products and scatters outside any trace also use the generated code.
 
 numpy's BLAS would do the products as fast, but its threads then spin for many milliseconds, and
-take a core from the compiled loop that follows. numpy's `add.at` is slow on an embedding's rows,
-and a draw's hash is a dozen passes over its array.
+take a core from the compiled loop that follows. numpy's `add.at` is slow on an embedding's rows.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..tensor import indexing, products, random, shapes
-from ..tensor.core import INT, Tensor
+from ..tensor import indexing, products, shapes
+from ..tensor.core import INT
 from ..tensor.dispatch import apply
 from ..tensor.modes import modes
-from .api import jit
 from .graph import Graph, Loop, Node, dim
 from .plans import compiled
 
@@ -26,7 +23,6 @@ if TYPE_CHECKING:
 
 _LEAST_WORK = 1 << 19  # multiply-adds; OpenBLAS does less than this on the calling thread
 _LEAST_TERMS = 1 << 17  # numpy adds fewer in the time that binding a new size takes
-_LEAST_DRAWS = 1 << 15  # fewer would take too long to repay a compilation
 _LEAST_SIDE = 8  # packing a matrix does not pay for a few rows
 
 
@@ -105,20 +101,6 @@ def _scattered(values: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray 
     return code.run(given, (*values.shape, length), 1)[0][0]
 
 
-@jit
-def _flat_fractions(key: Tensor, like: Tensor, count: int, dtype: str) -> list[Tensor]:
-    return random.fractions(key, like.shape, count, np.dtype(dtype))
-
-
-def _fractions(key: Tensor, shape: tuple[int, ...], count: int, dtype: np.dtype) -> list[Tensor]:
-    size = math.prod(shape)
-    if modes.trace is not None or size < _LEAST_DRAWS or dtype.char not in "fd":
-        return random.fractions(key, shape, count, dtype)
-    like = shapes.broadcast_to(key[0], (size,))  # as an input's size, it compiles nothing anew
-    return [x.reshape(shape) for x in _flat_fractions(key, like, count, dtype.name)]
-
-
 def install() -> None:
-    random.draw_fractions = _fractions
     products.host_product = _product
     indexing.host_scatter = _scattered

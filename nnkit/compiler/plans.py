@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 MAX_OPS = 2000
 MAX_PLANS = 256
-_LONG_SUM = 8192  # from here on, float32 loses digits that numpy's pairwise sums keep
+LONG_SUM = 8192  # from here on, float32 loses digits that numpy's pairwise sums keep
 _compilations = 0
 # A plan that is used all the time, at known sizes, is not looked up here and so grows old.
 _alive: weakref.WeakValueDictionary[Any, Plan] = weakref.WeakValueDictionary()
@@ -174,7 +174,7 @@ def _has_long_sums(loop: Loop, rows: Dim | None, sizes: tuple[int, ...]) -> bool
         counts = list(map(value, node.shape))
         if node.op is SUM:
             counts.append(math.prod(value(node.inputs[0].shape[a]) for a in node.params["axes"]))
-        if max(counts, default=0) > _LONG_SUM:
+        if max(counts, default=0) > LONG_SUM:
             return True
     return False
 

@@ -15,8 +15,6 @@ from .arguments import checked_number, checked_rate, is_channels_first
 from .checks import require_shape, require_tensor
 from .layer import Layer
 
-dropped = jit(random.dropout)
-
 
 def own_stream(seed: int | None) -> random.SeedGenerator | None:
     """For a layer's `seed`: draws that differ from call to call, but not from run to run."""
@@ -58,7 +56,7 @@ class Dropout(_Random):
         self.noise_shape = noise_shape
 
     def _disturbed(self, x: Tensor) -> Tensor:
-        return dropped(x, self.rate, self.noise_shape, self._stream) if self.rate else x
+        return random.dropout(x, self.rate, self.noise_shape, self._stream) if self.rate else x
 
 
 class _SpatialDropout(Dropout):

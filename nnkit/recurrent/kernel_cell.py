@@ -9,9 +9,10 @@ from ..layers import activations, constraints, initializers, regularizers
 from ..layers.arguments import checked_count, checked_rate
 from ..layers.checks import feature_size, require_features
 from ..layers.configured import add_configured
-from ..layers.dropout import dropped, own_stream
+from ..layers.dropout import own_stream
 from ..layers.normalization import layer_normalized
 from ..layers.weight import Weight
+from ..tensor import random
 from ..tensor.core import Tensor
 from ..tensor.nest import outline
 from .cell import Cell
@@ -159,7 +160,7 @@ class KernelCell(Cell):
         if rate == 0:
             return None
         ones = ops.ones(shape, self.dtype, self.weights[0].device)
-        return dropped(ones, rate, None, self._stream)
+        return random.dropout(ones, rate, None, self._stream)
 
 
 def with_dropout(x: Tensor, h: Tensor, masks: DropoutMasks | None) -> tuple[Tensor, Tensor]:

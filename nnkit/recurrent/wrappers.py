@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .. import tensor as ops
 from ..layers.arguments import checked_number, checked_rate
 from ..layers.config import is_built_in
-from ..layers.dropout import dropped, own_stream
+from ..layers.dropout import own_stream
 from ..tensor import nest, random
 from ..tensor.core import Tensor
 from ..tensor.nest import outline
@@ -244,7 +244,7 @@ class DropoutCell(Wrapper):
     def _mask(self, rows: int, shape: tuple[Any, ...], rate: float) -> Tensor:
         device = next((weight.device for weight in self.weights), None)
         sizes = [rows, *(size or 1 for size in shape[1:])]  # an open axis shares its draws
-        return dropped(ops.ones(sizes, self.dtype, device), rate, None, self._stream)
+        return random.dropout(ops.ones(sizes, self.dtype, device), rate, None, self._stream)
 
     def get_initial_state(self, batch_size: int, constants: Any = None) -> list[Any]:
         """Those of the inner cell."""

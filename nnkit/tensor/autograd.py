@@ -14,7 +14,7 @@ import numpy as np
 from . import accumulation, devices, pointwise, tables
 from .core import Tensor, TensorLike, as_tensor, wrap
 from .devices import Array
-from .dispatch import on_one_device
+from .dispatch import LARGE, on_one_device
 from .modes import modes, switched, user_line
 from .op import Op, spec_of
 
@@ -23,6 +23,7 @@ Flags: TypeAlias = tuple[bool, ...]  # one for each parent
 Parts: TypeAlias = Any  # a gradient, or a list of parts that `accumulation.total` adds up
 Backward: TypeAlias = Callable[[list[Any], Flags], Sequence[Tensor | None]]
 serials = itertools.count(1)
+pull_back_large = accumulation.pull_back  # the compiler puts one here that fuses a rule's ops
 _serial_of = operator.attrgetter("serial")
 _FREED = (
     "this graph was freed by an earlier backward pass. Pass retain_graph=True to that one, or "
@@ -75,7 +76,8 @@ class OpOrigin(Origin):
         else:
             inputs, output = [*map(wrap, self.inputs)], wrap(self.output)
         g = parts if type(parts) is Tensor else accumulation.total(parts)
-        grads = accumulation.pull_back(self.op, wanted, g, output, inputs, self.params)
+        pull_back = accumulation.pull_back if g.data.size < LARGE else pull_back_large
+        grads = pull_back(self.op, wanted, g, output, inputs, self.params)
         if modes.detecting_anomalies:
             self._refuse_nan(grads)
         if not retain:

@@ -16,23 +16,33 @@ from .modes import modes, switched
 from .op import Op, Shape
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+LARGE = 1 << 17  # elements; on fewer, numpy is done before generated code has started its threads
+
+
+def compute_large(op: Op, arrays: list[ndarray], params: dict[str, Any]) -> ndarray:
+    """For numpy arrays of which one is `LARGE`. The compiler puts a faster one here."""
+    return op.compute(np, *arrays, **params)
 
 
 def apply(op: Op, *inputs: Tensor, **params: Any) -> Tensor:
     """Run `op`, noting what backward will need, or add it to the trace that an input belongs to."""
     arrays = []
     on_host = True
-    tracked = masked = False
+    tracked = masked = large = False
     for tensor in inputs:
         if tensor.trace is not None:
             return tensor.trace.record(op, inputs, params)
-        arrays.append(tensor.data)
-        on_host = on_host and type(tensor.data) is ndarray
+        array = tensor.data
+        arrays.append(array)
+        if type(array) is not ndarray:
+            on_host = False
+        elif array.size >= LARGE:
+            large = True
         tracked = tracked or tensor.requires_grad
         masked = masked or tensor.mask is not None
     xp = np if on_host else devices.common_module(op.name, arrays)
     try:
-        array = op.compute(xp, *arrays, **params)
+        array = compute_large(op, arrays, params) if large else op.compute(xp, *arrays, **params)
     except ValueError:
         checked_shape(op, [array.shape for array in arrays], params)  # says it better, if it can
         raise

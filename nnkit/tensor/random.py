@@ -6,6 +6,7 @@ in tensor ops, so eager and compiled code, on any device and any number of threa
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -36,6 +37,22 @@ __all__ = [
 ]
 
 _lock = fork_safe_lock()
+_KEYS_A_BLOCK = 64  # they take hardly longer to make than one
+
+
+def _keys(base: int, first: int, count: int) -> np.ndarray:
+    """By SplitMix64."""
+    bits = np.arange(first, first + count, dtype=np.uint64) * 0x9E3779B97F4A7C15 + base
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return (bits ^ (bits >> 31)).view(np.uint32).reshape(count, 2)
+
+
+@functools.lru_cache(256)
+def _block_of_keys(base: int, number: int) -> np.ndarray:
+    keys = _keys(base, number * _KEYS_A_BLOCK, _KEYS_A_BLOCK)
+    keys.flags.writeable = False
+    return keys
 
 
 class SeedGenerator:
@@ -56,17 +73,17 @@ class SeedGenerator:
         self.draws = 0
 
     def take_keys(self, count: int) -> np.ndarray:
-        """The keys of the next `count` draws, (count, 2) uint32, by SplitMix64."""
+        """The keys of the next `count` draws, (count, 2) uint32."""
         with _lock:
             first, self.draws = self.draws, self.draws + (0 if modes.in_trial else count)
         base = self.base
         if modes.share is not None and self._differs_by_rank:
             base ^= modes.share.ranks.rank * 0xD1B54A32D192ED03 % 2**64
             modes.share.drew |= self is modes.stream
-        bits = np.arange(first, first + count, dtype=np.uint64) * 0x9E3779B97F4A7C15 + base
-        bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-        bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
-        return (bits ^ (bits >> 31)).view(np.uint32).reshape(count, 2)
+        block, at = divmod(first, _KEYS_A_BLOCK)
+        if at + count > _KEYS_A_BLOCK:
+            return _keys(base, first, count)
+        return _block_of_keys(base, block)[at : at + count]
 
 
 class _FixedSeed(SeedGenerator):
@@ -257,7 +274,11 @@ def dropout(inputs: TensorLike, rate: float, noise_shape: Any = None, seed: Seed
 
     `noise_shape` shares draws along its axes of size 1; None in it stands for the input's size.
     """
-    x = as_tensor(inputs)
+    return draw_dropout(as_tensor(inputs), rate, noise_shape, seed)
+
+
+def dropped(x: Tensor, rate: float, noise_shape: Any, seed: Seed) -> Tensor:
+    """`dropout`, op by op."""
     if not 0 <= rate < 1:
         raise ValueError(f"dropout: expected a rate from 0 to below 1, got {rate}")
     shape = x.shape
@@ -268,3 +289,6 @@ def dropout(inputs: TensorLike, rate: float, noise_shape: Any = None, seed: Seed
         shape = tuple(x.shape[axis] if n is None else n for axis, n in given)
     kept = _hashed(_key(shape, seed, x.device), shape, 1)[0] >= int(rate * 2**32)
     return where(kept, x * (1 / (1 - rate)), 0)
+
+
+draw_dropout = dropped  # the compiler puts a fused one here

@@ -59,16 +59,22 @@ def test_a_formula_in_use_is_not_compiled_again_when_its_plan_leaves_the_cache()
     assert plans.compilation_count() == before
 
 
-def test_large_draws_have_the_bits_of_eager_ones_and_compile_once_for_all_shapes():
+def test_draws_have_the_bits_of_eager_ones_and_compile_once_for_all_shapes():
     def draws(shape):
         nk.seed(3)
         return [nk.random.normal(shape), nk.random.uniform(shape, dtype="float64")]
 
     draws((200, 200))
     compilations = plans.compilation_count()
-    for shape in [(33333,), (7, 99, 51)]:
+    for shape in [(33333,), (7, 9, 5), (1,), (), (0, 3)]:
         with nk.eager():
             expected = draws(shape)
         for ours, theirs in zip(draws(shape), expected, strict=True):
             np.testing.assert_array_equal(ours.numpy(), theirs.numpy(), strict=True)
     assert plans.compilation_count() == compilations
+
+
+def test_keys_do_not_depend_on_how_many_are_taken_at_once():
+    whole, stream = nk.random.SeedGenerator(5).take_keys(200), nk.random.SeedGenerator(5)
+    parts = [stream.take_keys(count) for count in (1, 62, 1, 3, 70, 0, 63)]
+    np.testing.assert_array_equal(np.concatenate(parts), whole)

@@ -9,8 +9,9 @@ from ... import tensor as ops
 from ...layers import activations, constraints, initializers, regularizers
 from ...layers.arguments import checked_count, checked_integers, checked_rate
 from ...layers.checks import feature_size
-from ...layers.dropout import dropped, own_stream
+from ...layers.dropout import own_stream
 from ...layers.layer import Layer
+from ...tensor import random
 from ...tensor.core import Tensor
 from .common import attention_weights, bare, real_steps, require_fitting, require_tensors
 from .heads import Grid, Projection
@@ -186,7 +187,7 @@ class MultiHeadAttention(Layer):
             allowed,
         )
         drops = training and self.dropout
-        kept = dropped(weights, self.dropout, None, self._stream) if drops else weights
+        kept = random.dropout(weights, self.dropout, None, self._stream) if drops else weights
         heads = grid.by_step(kept @ v, grid.queries)
         if self.use_gate:
             heads = heads * self.gate_dense.of_real(query, queries)

@@ -8,11 +8,12 @@ from ... import tensor as ops
 from ...compiler import jit
 from ...layers.arguments import checked_rate
 from ...layers.checks import require_features
-from ...layers.dropout import dropped, own_stream
+from ...layers.dropout import own_stream
 from ...layers.layer import Layer
 from ...layers.masking import with_mask
 from ...layers.normalization import zeroed
 from ...layers.weight import Weight
+from ...tensor import random
 from ...tensor.core import Tensor
 from .common import attention_weights, bare, real_steps, require_fitting, require_tensors, spread
 
@@ -103,7 +104,7 @@ class Attention(Layer):
             use_causal_mask,
         )
         if training and self.dropout:
-            weights = dropped(weights, self.dropout, None, self._stream)
+            weights = random.dropout(weights, self.dropout, None, self._stream)
         output = zeroed(weights @ (compared if value is key else zeroed(value, keys)), queries)
         output.mask = queries
         return (output, with_mask(weights, queries)) if return_attention_scores else output
