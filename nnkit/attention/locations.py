@@ -10,6 +10,7 @@ from ..layers.arguments import checked_count
 from ..layers.initializers import Constant
 from ..layers.layer import Layer
 from ..tensor.core import Tensor
+from ..tensor.dispatch import beside
 from .memory import Memory
 
 __all__ = ["Conv1DLocation", "Conv2DLocation", "Location", "MonotonicLocation"]
@@ -76,7 +77,7 @@ class Conv2DLocation(_Filters):
         self.mixer = self.add_weight((self.filters,), name="mixer")
 
     def gate(self, previous: Tensor, weights: Tensor, memory: Memory) -> Tensor:
-        for_previous, for_current = ops.unstack(self.kernel @ self.mixer)
+        for_previous, for_current = ops.unstack(beside(weights, self.kernel) @ self.mixer)
         before = memory.around(previous, self.width) @ for_previous
         now = memory.around(memory.spread(weights), self.width) @ for_current
         return log_sigmoid(before + now)

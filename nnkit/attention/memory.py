@@ -80,7 +80,8 @@ class Memory(NamedTuple):
 
     def hidden(self, logits: Tensor) -> Tensor:
         """-inf at padding, except in a row of nothing else, where that would make NaN."""
-        shown = self.real | ~ops.any(self.real, 1, keepdims=True)
+        real = beside(logits, self.real)
+        shown = real | ~ops.any(real, 1, keepdims=True)
         return ops.where(shown, logits, -math.inf)
 
     def scan(self, owner: Any, step: Callable[..., Any], first: list[Tensor], xs: Any) -> Any:

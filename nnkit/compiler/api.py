@@ -171,11 +171,8 @@ def planned(
         plan.used = True
         reporting.compiled_anew(owner, plan)
     if call is not None and not recording.reused:
-        situation, trace_again = (
-            (plan, training, modes.recording),
-            functools.partial(trace_scan, call),
-        )
-        purity.require_pure(owner, call.step, situation, recording, trace_again)
+        again = functools.partial(trace_scan, call)
+        purity.require_pure(owner, call.step, (plan, training, modes.recording), recording, again)
     return recording, found, None
 
 

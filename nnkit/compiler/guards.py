@@ -39,6 +39,7 @@ _ABSTRACT = frozenset({"abc", "collections.abc", "numbers", "typing"})
 _SPECIAL = {
     f"__{x}__" for x in ("bool", "contains", "eq", "getattr", "getattribute", "iter", "len")
 }
+_TENSOR_PARTS = "mask", "squashed", "trace"
 _NATIVE = (
     types.BuiltinFunctionType,
     types.ClassMethodDescriptorType,
@@ -113,11 +114,11 @@ class _Writer:
         self._follow("roots", roots)
         for (_, name), namespace in self._reads.variables.items():
             if name in namespace:
-                self._follow_entries(self._constant(namespace), namespace, [name])
-            elif name in LOOK_UPS or _is_pure(getattr(builtins, name, None)):
-                self._require(f"{self._constant(name)} not in {self._constant(namespace)}")
-            else:
+                self._follow_globals(namespace, [name])
+            elif name not in LOOK_UPS and not _is_pure(getattr(builtins, name, None)):
                 raise Unguardable(name)
+            elif not _is_ours(namespace):
+                self._require(f"{self._constant(name)} not in {self._constant(namespace)}")
         while self._pending:
             self._check(*self._pending.popleft())
         inner = {x for code in self._reads.codes for x in code.co_consts if type(x) is type(code)}
@@ -155,6 +156,21 @@ class _Writer:
         for key in keys:
             self._follow(f"{place}[{self._constant(key)}]", entries[key])
 
+    def _follow_globals(self, namespace: dict[str, Any], names: list[str]) -> None:
+        """nnkit's modules keep their functions, as `formulas` assumes too."""
+        if _is_ours(namespace):
+            names = [name for name in names if not self._is_settled(namespace[name])]
+        self._follow_entries(self._constant(namespace), namespace, names)
+
+    def _is_settled(self, item: Any) -> bool:
+        """Whether it is one of nnkit's functions that hold nothing of a user's."""
+        while type(item) is types.FunctionType and _is_ours(item.__globals__):
+            self._codes.add(item.__code__)
+            if not hasattr(item, "__wrapped__"):
+                return item.__closure__ is None and "<locals>" not in item.__code__.co_qualname
+            item = item.__wrapped__
+        return False
+
     def _check(self, expression: str, item: Any) -> None:
         kind = type(item)
         if id(item) in self._places:
@@ -162,13 +178,15 @@ class _Writer:
         elif isinstance(item, _VALUES) and kind.__module__.startswith(("builtins", "numpy")):
             value = self._constant(item)
             self._require(f"{expression} is {value} or same({expression}, {value})")
-        elif _is_fixed(item) or isinstance(item, (type, types.ModuleType)):
+        elif (
+            _is_fixed(item) or self._is_settled(item) or isinstance(item, (type, types.ModuleType))
+        ):
             self._require(f"{expression} is {self._constant(item)}")
             if isinstance(item, type) and not _is_pure(item):
                 self._open_class(item)
             elif isinstance(item, types.ModuleType) and id(item) not in self._opened:
                 self._opened.add(id(item))
-                self._follow_entries(self._constant(vars(item)), vars(item), self._used(vars(item)))
+                self._follow_globals(vars(item), self._used(vars(item)))
         else:
             place = self._local(expression)
             self._require(f"type({place}) is {self._constant(kind)}")
@@ -222,7 +240,7 @@ class _Writer:
         self._open_class(kind)
         if isinstance(item, Tensor):
             self._tensors.append(place)
-            names = sorted({*names, "mask", "squashed", "trace"})
+            names = sorted({*names, *_TENSOR_PARTS})
         elif isinstance(item, tuple):
             self._check_items(place, item)
         elif any(
@@ -232,11 +250,13 @@ class _Writer:
                 raise Unguardable(kind.__qualname__)
             self._require(f"{place} is {self._constant(item)}")
         for name in names:
-            if type(getattr(kind, name, None)) is types.MemberDescriptorType:
+            if name in _TENSOR_PARTS and isinstance(item, Tensor):
+                self._follow(f"{place}.{name}", getattr(item, name))
+            elif type(getattr(kind, name, None)) is types.MemberDescriptorType:
                 slot = f"getattr({place}, {self._constant(name)}, missing)"
                 self._follow(slot, getattr(item, name, _MISSING))
         if hasattr(item, "__dict__"):
-            self._check_namespace(self._local(f"{place}.__dict__"), vars(item))
+            self._check_namespace(self._local(f"{place}.__dict__"), vars(item), False)
 
     def _open_class(self, kind: type) -> None:
         if type(kind) not in (type, abc.ABCMeta):
@@ -249,13 +269,17 @@ class _Writer:
                 continue
             if any(isinstance(entry, _NATIVE) for entry in vars(base).values()):
                 raise Unguardable(base.__qualname__)
-            self._check_namespace(self._constant(vars(base)), vars(base))
+            is_ours = base.__module__.startswith("nnkit.")
+            self._check_namespace(self._constant(vars(base)), vars(base), is_ours)
 
-    def _check_namespace(self, place: str, entries: Mapping[str, Any]) -> None:
+    def _check_namespace(self, place: str, entries: Mapping[str, Any], is_ours: bool) -> None:
         ran = [name for name, entry in entries.items() if self._has_run(entry)]
         self._follow_entries(place, entries, sorted({*self._used(entries), *ran}))
-        absent = frozenset((self._reads.attributes | _SPECIAL).difference(entries))
-        self._require(f"{self._constant(absent)}.isdisjoint({place})")
+        if is_ours:  # nothing leaves nnkit's classes, so counting shows what was added
+            self._require(f"len({place}) == {len(entries)}")
+        else:
+            absent = frozenset((self._reads.attributes | _SPECIAL).difference(entries))
+            self._require(f"{self._constant(absent)}.isdisjoint({place})")
 
     def _has_run(self, entry: Any) -> bool:
         """Special methods run without being named."""
@@ -264,6 +288,10 @@ class _Writer:
 
     def _used(self, names: Iterable[str]) -> list[str]:
         return sorted(self._reads.attributes.intersection(names))
+
+
+def _is_ours(namespace: dict[str, Any]) -> bool:
+    return namespace.get("__name__", "").startswith("nnkit.")
 
 
 def _is_fixed(item: Any) -> bool:

@@ -10,6 +10,7 @@ from ..layers import activations
 from ..layers.activations import Activation
 from ..layers.dense import affine
 from ..tensor.core import Tensor
+from ..tensor.dispatch import beside
 from .kernel_cell import DropoutMasks, KernelCell, with_dropout, with_gate_input
 from .rnn import NamedRNN
 
@@ -82,7 +83,7 @@ class GRUCell(KernelCell):
         b: Tensor | None = self.bias
         d = None
         if b is not None and self.reset_after:
-            b, d = ops.unstack(b)
+            b, d = ops.unstack(beside(h, b))
         from_input = ops.split(with_gate_input(affine(x, self.kernel, b), gate_input), 3, 1)
         functions = self.recurrent_activation, self.activation
         if self.reset_after:

@@ -10,6 +10,7 @@ from ..layers.arguments import checked_choice, checked_count, checked_number, ch
 from ..layers.dense import affine
 from ..layers.weight import Weight
 from ..tensor.core import Tensor
+from ..tensor.dispatch import beside
 from .kernel_cell import (
     FIRST_BETAS,
     DropoutMasks,
@@ -151,5 +152,5 @@ class HyperLSTMCell(KernelCell):
 def _vectors(s: Tensor, head: _Head) -> Tensor:
     """The four gates' vectors side by side: (batch, 4 units)."""
     embeddings = ops.split(affine(s, head.embedding, head.offset), 4, 1)
-    pairs = zip(embeddings, ops.unstack(head.expansion), strict=True)
+    pairs = zip(embeddings, ops.unstack(beside(s, head.expansion)), strict=True)
     return ops.concatenate([z @ expansion for z, expansion in pairs], 1)

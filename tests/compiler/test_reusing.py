@@ -204,6 +204,14 @@ def test_a_change_is_seen_at_the_next_call(name, traces, monkeypatch, tmp_path):
         np.testing.assert_allclose(scanned(f), expected, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("patched", [recurrent.Cell, recurrent.SimpleRNNCell])
+def test_a_patch_to_a_built_in_class_is_seen(patched, traces, monkeypatch):
+    layer = recurrent.SimpleRNN(3, use_bias=False)
+    assert is_reused(lambda: layer(XS), traces)
+    monkeypatch.setattr(patched, "activation", property(lambda _: nk.zeros_like), raising=False)
+    assert not layer(XS).any()
+
+
 def test_a_path_that_only_another_shape_takes_is_guarded_too(traces):
     class Settings:
         wide = 2.0
