@@ -48,8 +48,8 @@ class Layout:
         self.block_rows = math.ceil(rows / self.blocks)
         self.chunk = self._ideal_chunk()
         self.calls = self._calls(step_seconds / self.blocks + _LEAST_STEP)
-        # Weights that a worker meets only once or twice are packed by their products.
-        once = not program.timed and self._lines(rows) <= 2 * gemm.ROW_BLOCK * self.workers
+        # Weights that a worker meets only once are packed by their products.
+        once = not program.timed and self._lines(rows) <= gemm.ROW_BLOCK * self.workers
         self.shared_bytes = {
             slot: self._panel_bytes(w.buffer, self.value(w.shape[0]), w.shape[1])
             for w, slot in table.weights.items()

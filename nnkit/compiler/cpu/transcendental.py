@@ -18,6 +18,7 @@ _LN2_HIGH = 0.693145751953125  # few enough bits that its product with an expone
 _LN2_LOW = 1.4286068203094173e-06
 _HALF_PI_HIGH = 1.5707963267341256  # likewise, for quotients below 2**20
 _HALF_PI_LOW = 6.077100506506192e-11
+_X_COTH_X = [1, 1 / 3, -1 / 45, 2 / 945, -1 / 4725, 2 / 93555, -1382 / 638512875]  # in powers of x²
 
 
 def _fma(a: Operand, b: Operand, c: Operand) -> Value:
@@ -93,20 +94,29 @@ def expm1(x: Value) -> Value:
     return select(half.compare("eq", 0.5), rest, _fma(half, rest, half - 0.5) * 2)
 
 
+def _times_coth(r: Value, rate: float) -> Value:
+    """c = r coth(rate r), so that exp(2 rate r) = (c + r) / (c - r). Its series is very short."""
+    terms = _X_COTH_X[: 3 if r.dtype.itemsize == 4 else 7]
+    square = _fma(r, r, np.finfo(r.dtype).smallest_normal)  # never denormal
+    coefficients: list[Operand] = [term * rate ** (2 * k - 1) for k, term in enumerate(terms)]
+    return functools.reduce(lambda total, term: _fma(total, square, term), reversed(coefficients))
+
+
 def tanh(x: Value) -> Value:
-    """(e²ˣ - 1) / (e²ˣ + 1), with the 1 taken from 2ⁿ so that no digits cancel near 0."""
-    x = _clamped(x, -20, 20)
-    whole, field = _nearest_whole(x, 2 / math.log(2), np.finfo(x.dtype).maxexp - 1)
-    r = _fma(whole, -math.log(2) / 2, x)  # its error grows with x, but tanh flattens faster
-    scale, series = _from_exponent_field(field, x.dtype), _exp_series(r, 2, 1)
-    step = r * scale
-    return _fma(series, step, scale - 1) / _fma(series, step, scale + 1)
+    """(e²ˣ - 1) / (e²ˣ + 1) for e²ˣ = 2ⁿ (c + r) / (c - r), with no digits lost near 0."""
+    size = intrinsic("fabs", x)
+    size = select(size > 20, 20, size)  # written so that NaN passes
+    whole, field = _nearest_whole(size, 2 / math.log(2), np.finfo(x.dtype).maxexp - 2)
+    r = _fma(whole, -math.log(2) / 2, size)  # its error grows with x, but tanh flattens faster
+    c, growth = _times_coth(r, 1), _from_exponent_field(field, x.dtype) - 0.5
+    return intrinsic("copysign", _fma(growth, c + r, r) / _fma(growth, c + r, c), x)
 
 
 def sigmoid(x: Value) -> Value:
-    """1 / (1 + e⁻ˣ). Here e⁻ˣ may overflow unnoticed, which halves the work of the op's formula."""
+    """1 / (1 + e⁻ˣ) for e⁻ˣ = 2ⁿ (c - r) / (c + r), which may overflow unnoticed."""
     field, r = _reduced(_clamped(x, -_largest_log(x.dtype), 40), -1)
-    return 1 / _fma(_exp_series(r, -1, 0), _from_exponent_field(field, x.dtype), 1)
+    c = _times_coth(r, 0.5)
+    return (c + r) / _fma(_from_exponent_field(field, x.dtype), c - r, c + r)
 
 
 def log(x: Value) -> Value:
