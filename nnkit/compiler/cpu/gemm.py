@@ -154,11 +154,6 @@ def _transposed(lines: list[Value]) -> list[Value]:
     return lines
 
 
-def _prefetch(pointer: Value, level: int) -> None:
-    options = [pointer.code.value(option, _INT32) for option in (0, 4 - level, 1)]
-    pointer.code.call("llvm.prefetch.p0", [pointer, *options])
-
-
 def _opaque(pointer: Value) -> Value:
     """Otherwise LLVM reaches each row of a tile from the one before, in one long chain of adds."""
     return pointer.like(f"freeze {pointer}")
@@ -183,7 +178,7 @@ def _write_tile(module: Module, shape: _Shape, rows: int, vectors: int) -> None:
     ]
     if rows > 1:
         for target in targets[:: max(1, LINE // (lanes * dtype.itemsize))]:
-            _prefetch(target, 1)
+            target.prefetch()
     row_offsets = [row_stride * row if row else 0 for row in range(rows)]
 
     def add_products(sums: list[Value], first: int, column: Value, weights: Value) -> None:
@@ -201,7 +196,7 @@ def _write_tile(module: Module, shape: _Shape, rows: int, vectors: int) -> None:
             add_products(sums, turn % ways * size, column, weights.at(turn * shape.width, dtype))
             column = _opaque(column.at(depth_stride, dtype))
             if rows > 2 and turn % 2 == 0:
-                _prefetch(ahead, 2)
+                ahead.prefetch(level=2)
                 ahead = ahead.at(pace, BYTE)
         main.carried = [column, weights.at(_UNROLL * shape.width, dtype), ahead, *sums]
     column, weights, _, *sums = main.carried

@@ -144,6 +144,11 @@ class Value(Element):
             name = self._masked("store", "scatter", value.dtype, value.lanes)
             self.code.call(name, [value, self, *self._alignment_and_mask(mask, value.lanes)])
 
+    def prefetch(self, level: int = 1) -> None:
+        """Start to bring this address into a cache. It need not be valid."""
+        options = [self.code.value(option, np.dtype("int32")) for option in (0, 4 - level, 1)]
+        self.code.call("llvm.prefetch.p0", [self, *options])
+
     def _masked(self, consecutive: str, scattered: str, dtype: np.dtype, lanes: int) -> str:
         kind = consecutive if self.lanes == 1 else scattered
         return f"llvm.masked.{kind}.{type_suffix(dtype, lanes)}.{type_suffix(POINTER, self.lanes)}"

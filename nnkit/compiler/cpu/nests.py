@@ -26,11 +26,12 @@ from ..program import (
     identity_of,
 )
 from . import gemm, spelling
-from .ir import Operand, Value, select
+from .ir import BYTE, Operand, Value, intrinsic, select
 from .machine import Target
 from .table import Call, Frame
 
 _LIGHT = 10  # a body of fewer values takes two vectors a turn, or it would wait on its own sums
+_INT32 = np.dtype("int32")
 _ROW = object()  # in an index: the caller's row for the rank that the loop is at
 
 
@@ -52,6 +53,15 @@ class NestEmitter:
         self.accesses: dict[Any, _Access] = {}
         self.origins: dict[tuple[Buffer, bool], tuple[Value, list[Operand]]] = {}
         self.folds = [s for s in nest.stores if s.combine and self.inner not in axes_of(*s.indices)]
+        self.spread = [s for s in nest.stores if not any(s is fold for fold in self.folds)]
+        self.streams = [
+            part
+            for part in [*nest.values, *nest.stores]
+            if isinstance(part, (Load, Store))
+            and part.buffer.timed
+            and part.buffer.role is not Role.SCRATCH
+            and len(axes_of(*part.indices)) == len(self.extents)
+        ]
         program = frame.table.program
         ranked = program.ranking is not None and program.rows in self.extents
         self.rank = Axis(self.extents.index(program.rows)) if ranked else None
@@ -107,37 +117,64 @@ class NestEmitter:
         totals = [self._identity(fold).spread(width) for fold in self.folds]
         if not fixed or whole:
             with code.loop(start, whole, width, totals) as loop:
-                loop.carried = self._turn(loop.counter, width, None, loop.carried)
+                loop.carried = self._turn(loop.counter, width, loop.carried)
+                self._fetch_next_step()
             totals = loop.carried
         if fixed and whole < stop:
-            totals = self._turn(code.value(whole), stop - whole, None, totals)
+            totals = self._turn(code.value(whole), stop - whole, totals)
         elif not fixed and width > 1:
             with code.when(whole < stop, totals):
-                left = (stop - whole).astype(np.int32)
-                totals[:] = self._turn(
-                    whole, width, code.lane_numbers(width, left.dtype) < left, totals
-                )
+                totals[:] = self._last_turn(start, whole, stop, totals)
         self.lanes, self.mask = 1, None
         for fold, total in zip(self.folds, totals, strict=True):
-            self._store(fold, _across_lanes(fold.combine, total))
+            self._store(fold, self._pointer(fold), _across_lanes(fold.combine, total), None)
 
-    def _turn(
-        self, counter: Value, lanes: int, mask: Value | None, totals: list[Value]
+    def _turn(self, counter: Value, lanes: int, totals: list[Value]) -> list[Value]:
+        self._evaluate_turn(counter, lanes, None)
+        for store in self.spread:
+            self._store(store, self._pointer(store), self._value_of(store), None)
+        return [
+            _combined(fold.combine, total, self._padded(fold, self._value_of(fold)))
+            for fold, total in zip(self.folds, totals, strict=True)
+        ]
+
+    def _last_turn(
+        self, start: Operand, whole: Value, stop: Value, totals: list[Value]
     ) -> list[Value]:
+        """Of a loop of open size. It steps back to a full vector, since masked stores are slow."""
+        code, first = self.code, intrinsic("smax", stop - self.width, start)
+        lanes = code.lane_numbers(self.width, _INT32)
+        self._evaluate_turn(first, self.width, lanes < (stop - first).astype(_INT32))
+        new = (lanes >= (whole - first).astype(_INT32)) & self.mask
+
+        def term(store: Store) -> Value:
+            value = self._value_of(store)
+            return select(new, value, self._identity(store)) if store.combine else value
+
+        if writes := [(store, self._pointer(store), term(store)) for store in self.spread]:
+            for case, mask in ((whole > start, None), (whole <= start, self.mask)):
+                with code.when(case):
+                    for write in writes:
+                        self._store(*write, mask)
+        return [
+            _combined(fold.combine, total, term(fold))
+            for fold, total in zip(self.folds, totals, strict=True)
+        ]
+
+    def _evaluate_turn(self, counter: Value, lanes: int, mask: Value | None) -> None:
         self.counter, self.lanes, self.mask = counter, lanes, mask
         self.values.pop(Axis(self.inner), None)
         self._evaluate_level(self.inner)
-        following = iter(totals)
-        updated = []
-        for store in self.nest.stores:
-            value = self.values[store.value].spread(lanes)
-            if any(store is fold for fold in self.folds):
-                updated.append(
-                    _combined(store.combine, next(following), self._padded(store, value))
-                )
-            else:
-                self._store(store, value)
-        return updated
+
+    def _value_of(self, store: Store) -> Value:
+        return self.values[store.value].spread(self.lanes)
+
+    def _fetch_next_step(self) -> None:
+        """Each row of each sequence is a stream, which are too many for the processor to follow."""
+        for part in self.streams:
+            pointer = self._pointer(part)
+            if pointer.lanes == 1:
+                pointer.at(self.frame.time_stride(part.buffer), BYTE).prefetch()
 
     def _identity(self, fold: Store) -> Value:
         assert fold.combine is not None
@@ -146,25 +183,18 @@ class NestEmitter:
     def _padded(self, fold: Store, value: Value) -> Value:
         """`value` at full width, with the fold's identity in the lanes past the end."""
         identity, lanes = self._identity(fold), value.lanes
-        if self.mask is not None:
-            return select(self.mask, value, identity)
         if lanes == 1 < self.width:
-            return select(
-                self.code.lane_numbers(self.width, np.dtype("int32")) < 1, value, identity
-            )
+            return select(self.code.lane_numbers(self.width, _INT32) < 1, value, identity)
         if lanes < self.width:
             return value.shuffled(
                 identity.spread(lanes), [min(at, lanes) for at in range(self.width)]
             )
         return value
 
-    def _store(self, store: Store, value: Value) -> None:
-        pointer = self._pointer(self.accesses[id(store)])
+    def _store(self, store: Store, pointer: Value, value: Value, mask: Value | None) -> None:
         if store.combine is not None and not store.fresh:
-            value = _combined(
-                store.combine, pointer.load(value.dtype, value.lanes, self.mask), value
-            )
-        pointer.store(value, self.mask)
+            value = _combined(store.combine, pointer.load(value.dtype, value.lanes, mask), value)
+        pointer.store(value, mask)
 
     def _evaluate(self, expr: Expr) -> Value:
         if isinstance(expr, Apply):
@@ -172,7 +202,7 @@ class NestEmitter:
         if isinstance(expr, Load):
             if self.inner not in expr.axes:
                 return self._access(expr).pointer.load(expr.dtype)
-            return self._pointer(self.accesses[id(expr)]).load(expr.dtype, self.lanes, self.mask)
+            return self._pointer(expr).load(expr.dtype, self.lanes, self.mask)
         if isinstance(expr, Literal):
             return self.code.value(expr.value, expr.dtype)
         if isinstance(expr, Position):
@@ -215,8 +245,9 @@ class NestEmitter:
     def _by_row(self, term: Any) -> Any:
         return _ROW if isinstance(term, Axis) and term == self.rank else term
 
-    def _pointer(self, access: _Access) -> Value:
+    def _pointer(self, part: Load | Store) -> Value:
         """One pointer if the lanes are consecutive in memory, else one a lane."""
+        access = self.accesses[id(part)]
         if len(access.inner) == 1:
             term, stride = access.inner[0]
             if isinstance(term, Axis) and type(stride) is int and stride == 1:

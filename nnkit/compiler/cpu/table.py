@@ -136,12 +136,18 @@ class Frame:
             found[0] = self.read(self.table.buffers[buffer] + 2)
         return found
 
+    def time_stride(self, buffer: Buffer) -> Value:
+        """In bytes."""
+        return self.read(self.table.buffers[buffer] + 1)
+
     def origin(self, buffer: Buffer, storing: bool = False) -> Value:
         """Where element 0 of this step is. For a block's own buffer it may lie outside it."""
         slot, shape = self.table.buffers[buffer], buffer.shape
         pointer = self.address(slot)
         if buffer.role not in (Role.SCRATCH, Role.CARRY):
-            return pointer.at(self.step * self.read(slot + 1), BYTE) if buffer.timed else pointer
+            return (
+                pointer.at(self.step * self.time_stride(buffer), BYTE) if buffer.timed else pointer
+            )
         lines: Operand = 0
         by_rows = has_rows(shape, self.table.program.rows)
         if buffer.role is Role.CARRY:  # two slots take turns
