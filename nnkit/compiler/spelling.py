@@ -1,6 +1,6 @@
 """numpy's pointwise functions on values in generated code: the `xp` that ops' formulas get.
 
-Each generator adds exp, expm1, log, log1p, sin, cos and tanh, and may add sigmoid.
+Each generator adds exp, expm1, log, log1p, sin, cos and tanh, and may add sigmoid and softplus.
 """
 
 from __future__ import annotations

@@ -83,7 +83,7 @@ def binary_crossentropy(
 
     `label_smoothing` s replaces y by (1 - s) y + s / 2.
     """
-    return _binary_surprise(*chances(y_true, y_pred, from_logits, axis), label_smoothing)
+    return _binary_surprise(*_chances(y_true, y_pred, from_logits, axis), label_smoothing)
 
 
 @fused_per_item
@@ -100,7 +100,7 @@ def sparse_categorical_focal_crossentropy(
 
     def surprise(labels: Tensor, scores: Tensor) -> Tensor:
         logits = class_logits(scores, from_logits)
-        return _expected_surprise(labels, logits, 0, (per_class("alpha", alpha, logits), gamma))
+        return _focal_label_surprise(labels, logits, per_class("alpha", alpha, logits), gamma)
 
     return by_label(surprise, y_true, y_pred, ignore_class, axis)
 
@@ -117,8 +117,8 @@ def categorical_focal_crossentropy(
 ) -> Tensor:
     """-Σ α (1 - p)^γ y log p, with one α or one a class: two of (..., classes) to (...)."""
     target, logits = _distributions(y_true, y_pred, from_logits, axis)
-    focus = per_class("alpha", alpha, logits), gamma
-    return _expected_surprise(target, logits, label_smoothing, focus)
+    weights = per_class("alpha", alpha, logits)
+    return _focal_surprise(target, logits, label_smoothing, weights, gamma)
 
 
 @fused_per_item
@@ -136,7 +136,7 @@ def binary_focal_crossentropy(
 
     `apply_class_balancing` also multiplies it by y α + (1 - y) (1 - α).
     """
-    target, logits = chances(y_true, y_pred, from_logits, axis)
+    target, logits = _chances(y_true, y_pred, from_logits, axis)
     balance = per_class("alpha", alpha, logits) if apply_class_balancing else None
     if balance is not None:
         require_probabilities("alpha", to_check(ops.broadcast_to(balance, logits.shape)))
@@ -182,16 +182,20 @@ def class_logits(prediction: Tensor, from_logits: bool) -> Tensor:
     return ops.log(ops.clip(prediction, EPSILON, None))
 
 
-def chances(y: Tensor, p: Tensor, from_logits: bool, axis: int) -> tuple[Tensor, Tensor]:
+def _chances(y: Tensor, p: Tensor, from_logits: bool, axis: int) -> tuple[Tensor, Tensor]:
     """Checked targets, and logits for a sigmoid."""
     y, p = axis_last(matching(y, p), p, axis)
     require_probabilities("targets", to_check(y))
+    return y, binary_logits(p, from_logits)
+
+
+def binary_logits(p: Tensor, from_logits: bool) -> Tensor:
     logits = known_logits(p, "sigmoid", from_logits)
     if logits is None:
         require_probabilities("predictions", to_check(p), LOGITS_HINT)
         p = ops.clip(p, EPSILON, 1 - EPSILON)
-        logits = ops.log(p) - ops.log1p(-p)
-    return y, logits
+        logits = ops.log(p / (1 - p))
+    return logits
 
 
 def per_class(role: str, given: float | Sequence[float], logits: Tensor) -> Tensor:
@@ -211,27 +215,46 @@ def is_label(labels: Tensor, logits: Tensor) -> Tensor:
     return classes == ops.cast(ops.expand_dims(labels, -1), "int32")
 
 
+def of_label(weights: Tensor, labels: Tensor, logits: Tensor) -> Tensor:
+    """Each item's one of the `per_class` weights."""
+    return ops.sum(ops.where(is_label(labels, logits), weights, 0), -1) if weights.ndim else weights
+
+
+def _shifted(logits: Tensor) -> Tensor:
+    """log p = shifted - log Σ exp(shifted). Forming that for each class would cost one more pass
+    over them, both ways."""
+    return logits - ops.max(ops.stop_gradient(logits), -1, keepdims=True)
+
+
 @jit
 @composite  # most training steps run this, so its trace is one look-up
 def label_surprise(labels: Tensor, logits: Tensor) -> Tensor:
-    # Picking from a `log_softmax` would cost one more pass over the classes, both ways.
-    shifted = logits - ops.max(ops.stop_gradient(logits), -1, keepdims=True)
+    shifted = _shifted(logits)
     picked = ops.sum(ops.where(is_label(labels, logits), shifted, 0), -1)
     return ops.log(ops.sum(ops.exp(shifted), -1)) - picked
 
 
 @jit
-def _expected_surprise(
-    y: Tensor, logits: Tensor, smoothing: float, focus: tuple[Tensor, float] | None = None
-) -> Tensor:
+def _focal_label_surprise(labels: Tensor, logits: Tensor, alpha: Tensor, gamma: float) -> Tensor:
+    surprise = label_surprise(labels, logits)
+    return surprise * of_label(alpha, labels, logits) * _focused(-ops.expm1(-surprise), gamma)
+
+
+@jit
+def _expected_surprise(y: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     if y.ndim < logits.ndim:
         y = ops.cast(is_label(y, logits), logits.dtype)
-    log_p = ops.log_softmax(logits)
-    terms = _surprise(_smoothed(y, smoothing, logits.shape[-1]), log_p)
-    if focus is not None:
-        alpha, gamma = focus
-        terms = terms * alpha * _focused(-ops.expm1(log_p), gamma)
-    return ops.sum(terms, -1)
+    y, shifted = _smoothed(y, smoothing, logits.shape[-1]), _shifted(logits)
+    normaliser = ops.log(ops.sum(ops.exp(shifted), -1))
+    return ops.sum(_surprise(y, shifted), -1) + ops.sum(y, -1) * normaliser
+
+
+@jit
+def _focal_surprise(
+    y: Tensor, logits: Tensor, smoothing: float, alpha: Tensor, gamma: float
+) -> Tensor:
+    terms = _surprise(_smoothed(y, smoothing, logits.shape[-1]), ops.log_softmax(logits))
+    return ops.sum(terms * alpha * _focused(1 - ops.softmax(logits), gamma), -1)
 
 
 @jit
@@ -241,14 +264,22 @@ def _binary_surprise(
     y = _smoothed(y, smoothing, 2)
     terms = binary_terms(y, logits)
     if gamma:
-        terms = terms * _focused(y * ops.sigmoid(-logits) + (1 - y) * ops.sigmoid(logits), gamma)
+        against, odds = _of_unlikely_side(y, logits)
+        chance = ops.sigmoid(odds)
+        terms = terms * _focused(against * (1 - chance) + (1 - against) * chance, gamma)
     if alpha is not None:
         terms = terms * (y * alpha + (1 - y) * (1 - alpha))
     return feature_mean(terms)
 
 
 def binary_terms(y: Tensor, logits: Tensor) -> Tensor:
-    return _surprise(y, -ops.softplus(-logits)) + _surprise(1 - y, -ops.softplus(logits))
+    against, odds = _of_unlikely_side(y, logits)
+    return ops.softplus(odds) + _surprise(against, odds)
+
+
+def _of_unlikely_side(y: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Its target and its logit. In these terms one softplus will do, and nothing cancels."""
+    return ops.where(logits > 0, 1 - y, y), ops.where(logits > 0, -logits, logits)
 
 
 def _surprise(y: Tensor, log_p: Tensor) -> Tensor:

@@ -40,13 +40,12 @@ def kl_divergence(y_true: Tensor, y_pred: Tensor) -> Tensor:
 
 @jit
 def _divergence(y: Tensor, prediction: Tensor, from_logits: bool) -> Tensor:
-    if from_logits:
-        log_p = ops.log_softmax(prediction)
-        log_p = ops.where(y < EPSILON, ops.maximum(log_p, math.log(EPSILON)), log_p)
-    else:
-        log_p = ops.log(ops.clip(prediction, EPSILON, None))
-    y = ops.clip(y, EPSILON, None)
-    return ops.sum(y * (ops.log(y) - log_p), -1)
+    raised = ops.clip(y, EPSILON, None)
+    if not from_logits:
+        return ops.sum(raised * ops.log(raised / ops.clip(prediction, EPSILON, None)), -1)
+    log_p = ops.log_softmax(prediction)
+    log_p = ops.where(y < EPSILON, ops.maximum(log_p, math.log(EPSILON)), log_p)
+    return ops.sum(raised * (ops.log(raised) - log_p), -1)
 
 
 @on_device_of("mean")

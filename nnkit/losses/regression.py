@@ -50,7 +50,9 @@ def mean_squared_logarithmic_error(y_true: Tensor, y_pred: Tensor) -> Tensor:
 
 
 def _squared_log_ratio(y: Tensor, p: Tensor) -> Tensor:
-    return ops.square(ops.log1p(ops.maximum(p, EPSILON)) - ops.log1p(ops.maximum(y, EPSILON)))
+    y, p = ops.maximum(y, EPSILON), ops.maximum(p, EPSILON)
+    low, high = ops.where(p < y, p, y), ops.where(p < y, y, p)
+    return ops.square(ops.log1p((high - low) / (1 + low)))  # one logarithm, and nothing cancels
 
 
 @fused_per_item
@@ -95,10 +97,10 @@ def cosine_similarity(y_true: Tensor, y_pred: Tensor, axis: int = -1) -> Tensor:
 
 @jit
 def _negated_cosine(y: Tensor, p: Tensor) -> Tensor:
-    def unit(x: Tensor) -> Tensor:
-        return x / ops.sqrt(ops.maximum(ops.sum(ops.square(x), -1, keepdims=True), EPSILON**2))
+    def length(x: Tensor) -> Tensor:
+        return ops.sqrt(ops.maximum(ops.sum(ops.square(x), -1), EPSILON**2))
 
-    return -ops.sum(unit(y) * unit(p), -1)
+    return -ops.sum(y * p, -1) / length(y) / length(p)
 
 
 class MeanSquaredError(BuiltInLoss, function=mean_squared_error):

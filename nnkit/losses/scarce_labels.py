@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,16 +14,16 @@ from ..tensor.random import numpy_generator
 from .crossentropy import (
     BINARY_HINT,
     Crossentropy,
+    binary_logits,
     binary_terms,
-    chances,
     class_logits,
-    is_label,
     label_surprise,
+    of_label,
     per_class,
 )
 from .items import feature_mean, stand_ins
 from .options import NEGATIVE, fused_per_item, per_item
-from .targets import axis_last, class_labels, require_binary, require_classes
+from .targets import axis_last, class_labels, matching, require_binary, require_classes
 
 
 @fused_per_item
@@ -62,7 +63,7 @@ def _partial_surprise(
         counted = counted | ~(1 / powers <= threshold)  # so that NaN shows
     values = label_surprise(labels, ops.where(counted[..., None], logits, 0))
     if weights is not None:
-        values = values * ops.sum(ops.where(is_label(labels, logits), weights, 0), -1)
+        values = values * of_label(weights, labels, logits)
     return ops.where(counted, values, 0), counted
 
 
@@ -76,27 +77,40 @@ def balanced_crossentropy(
     other, drawn at random. Without `sampled` it is the expected value of that: half of each
     class's mean. With one class absent it is the plain mean.
     """
-    y, logits = chances(y_true, y_pred, from_logits, -1)
+    y = matching(y_true, y_pred)
     require_binary(targets := y.numpy())
-    weights = _balancing_weights(targets == 1, sampled, y.dtype)
-    return _weighted_surprise(y, logits, Tensor(weights, device=y.device))
+    logits = binary_logits(y_pred, from_logits)
+    weights, drawn = _balanced(targets == 1, sampled)
+    constant = functools.partial(Tensor, device=y.device)
+    pair = [constant(weight, y.dtype) for weight in weights]
+    return _weighted_surprise(y, logits, *pair, None if drawn is None else constant(drawn))
 
 
-def _balancing_weights(ones: np.ndarray, sampled: bool, dtype: np.dtype) -> np.ndarray:
-    """A weight for each element. Each class gets half the number of real elements in all."""
+def _balanced(ones: np.ndarray, sampled: bool) -> tuple[list[float], np.ndarray | None]:
+    """The weights of a one and of a zero, and which elements count, unless all do.
+
+    Each class gets half the number of real elements in all.
+    """
     real = ~stand_ins(ones.shape)
-    rare, common = sorted(map(np.flatnonzero, (ones & real, ~ones & real)), key=len)
-    if not len(rare):
-        return np.ones(ones.shape, dtype)
-    weights, half = np.zeros(ones.size, dtype), (len(rare) + len(common)) / 2
-    if sampled:
-        common = numpy_generator().choice(common, len(rare), replace=False, shuffle=False)
-    weights[rare], weights[common] = half / len(rare), half / len(common)
-    return weights.reshape(ones.shape)
+    classes = ones & real, ~ones & real
+    counts = list(map(np.count_nonzero, classes))
+    if 0 in counts:
+        return [1, 1], None
+    if not sampled:
+        return [sum(counts) / 2 / count for count in counts], None
+    rare, common = classes if counts[0] <= counts[1] else classes[::-1]
+    others = np.flatnonzero(common)
+    np.put(rare, numpy_generator().choice(others, min(counts), replace=False, shuffle=False), True)
+    return [sum(counts) / 2 / min(counts)] * 2, rare
 
 
 @jit
-def _weighted_surprise(y: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
+def _weighted_surprise(
+    y: Tensor, logits: Tensor, of_one: Tensor, of_zero: Tensor, drawn: Tensor | None
+) -> Tensor:
+    weights = ops.where(y == 1, of_one, of_zero)
+    if drawn is not None:
+        weights = ops.where(drawn, weights, 0)
     return feature_mean(weights * binary_terms(y, logits))
 
 

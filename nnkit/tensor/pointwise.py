@@ -163,6 +163,12 @@ def _sigmoid(xp: Any, x: Any) -> Any:
     return xp.where(x < 0, small, 1) / (1 + small)
 
 
+def _softplus(xp: Any, x: Any) -> Any:
+    if xp is not np and hasattr(xp, "softplus"):
+        return xp.softplus(x)
+    return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
+
+
 def _where(xp: Any, chosen: Any, a: Any, b: Any) -> Any:
     """To blank a few wide rows, as padding is, a copy is up to three times as fast as numpy's."""
     if xp is np and a.size >= _WORTH_A_COPY and a.shape[-1] >= _WIDE_ROW:
@@ -296,11 +302,7 @@ sin = unary(smooth_op("sin", lambda g, y, x: g * cos(x)), "The sine")
 cos: Unary = unary(smooth_op("cos", lambda g, y, x: -g * sin(x)), "The cosine")
 tanh = unary(smooth_op("tanh", lambda g, y, x: g * (1 - y * y), reads="output"), "tanh(x)")
 softplus = unary(
-    smooth_op(
-        "softplus",
-        lambda g, y, x: g * sigmoid(x),
-        formula=lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
-    ),
+    smooth_op("softplus", lambda g, y, x: g * sigmoid(x), formula=_softplus),
     "log(1 + eˣ), without overflow",
 )
 

@@ -144,6 +144,16 @@ def log1p(x: Value) -> Value:
     return select(u.compare("eq", 1) | x.compare("eq", math.inf), x, log(u) * (x / (u - 1)))
 
 
+def softplus(x: Value) -> Value:
+    """max(x, 0) + log(1 + u) for u = exp(-|x|), which is at most 1: 2 atanh(u / (2 + u))."""
+    u = exp(-intrinsic("fabs", x))
+    twice = u / _fma(u, 0.5, 1)
+    terms = 7 if x.dtype.itemsize == 4 else 16
+    square = _fma(twice, twice, np.finfo(x.dtype).smallest_normal)  # never denormal
+    series = _polynomial(square, [0.25**k / (2 * k + 1) for k in range(terms)])
+    return _fma(twice, series, select(x > 0, x, 0))
+
+
 def sin(x: Value) -> Value:
     return _sine("sin", x, 0)
 
