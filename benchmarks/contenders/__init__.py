@@ -46,3 +46,9 @@ def as_arrays(found: Any) -> list[np.ndarray]:
 def time_major(sequences: np.ndarray) -> np.ndarray:
     """Exchange batch and time. Peers get their favourite layout for free, outside the timing."""
     return np.ascontiguousarray(sequences.swapaxes(0, 1))
+
+
+def other_gru_order(array: np.ndarray) -> np.ndarray:
+    """PyTorch has a GRU's first two gates the other way round, here on the last axis."""
+    first, second, candidate = np.split(array, 3, axis=-1)
+    return np.concatenate([second, first, candidate], axis=-1)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from . import other_gru_order
 from .namespace import NORM_EPSILON, Array, Namespace, State
 
 device = "cpu"
@@ -80,10 +81,7 @@ class BuiltIn:
             self.weights.pop().requires_grad_(False)
 
     def _other_gate_order(self, array: np.ndarray) -> np.ndarray:
-        if not self.is_gru:
-            return array
-        first, second, candidate = np.split(array, 3, axis=-1)
-        return np.concatenate([second, first, candidate], axis=-1)
+        return other_gru_order(array) if self.is_gru else array
 
     def in_our_layout(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         """Arrays shaped like `weights`, as nnkit would hold them."""

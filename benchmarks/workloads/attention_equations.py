@@ -10,20 +10,20 @@ from .cell_equations import lstm_step, zero_states
 BEAM = 20  # of the Gaussian window; no memory may be shorter
 
 
-def _reading(
+def reading(
     xp: Namespace, state: State, x: Array, weights: Array, memory: Array, c: Array, u: Array
 ) -> State:
     """An LSTM step whose gates also get the context of `weights`."""
     return lstm_step(xp, state[:2], xp.addmm(x, (weights[:, None] @ memory)[:, 0], c), u)
 
 
-def _additive_weights(xp: Namespace, query: Array, keys: Array, scorer: Array) -> Array:
+def additive_weights(xp: Namespace, query: Array, keys: Array, scorer: Array) -> Array:
     return xp.softmax(xp.tanh(keys + query[:, None]) @ scorer)
 
 
 def _additive_step(xp: Namespace, state: State, x: Array, q: Array, *constants: Array) -> State:
-    weights = _additive_weights(xp, state[0] @ q, *constants[:2])
-    return _reading(xp, state, x, weights, *constants[2:])
+    weights = additive_weights(xp, state[0] @ q, *constants[:2])
+    return reading(xp, state, x, weights, *constants[2:])
 
 
 def additive(xp: Namespace, x: Array, memory: Array, *weights: Array) -> Array:
@@ -33,8 +33,8 @@ def additive(xp: Namespace, x: Array, memory: Array, *weights: Array) -> Array:
 
 
 def _list_step(xp: Namespace, state: State, x: Array, q: Array, qb: Array, *rest: Array) -> State:
-    weights = _additive_weights(xp, xp.tanh(xp.addmm(qb, state[0], q)), *rest[:2])
-    return _reading(xp, state, x, weights, *rest[2:])
+    weights = additive_weights(xp, xp.tanh(xp.addmm(qb, state[0], q)), *rest[:2])
+    return reading(xp, state, x, weights, *rest[2:])
 
 
 def additive_list(xp: Namespace, x: Array, memory: Array, *weights: Array) -> Array:
@@ -48,7 +48,7 @@ def _location_step(xp: Namespace, state: State, x: Array, *constants: Array) -> 
     weights = xp.softmax((keys @ xp.tanh(xp.addmm(qb, state[0], q))[..., None])[..., 0])
     weights = weights * xp.sigmoid(xp.addmm(state[2] @ for_previous, weights, for_current))
     weights = weights / weights.sum(-1)[:, None]
-    return *_reading(xp, state, x, weights, *rest), weights
+    return *reading(xp, state, x, weights, *rest), weights
 
 
 def dot_with_location(xp: Namespace, x: Array, memory: Array, *weights: Array) -> Array:
@@ -70,7 +70,7 @@ def _window_step(xp: Namespace, state: State, xs: State, *constants: Array) -> S
     offsets = (frames - first) % len(frames)
     density = xp.exp(-0.5 * ((first + offsets - t) / std) ** 2) / (std * math.sqrt(2 * math.pi))
     x = xp.addmm(x, xp.concatenate([1 - (t + 1) / count, controls]), p)
-    return *_reading(xp, state, x, density * (offsets < BEAM), *rest), t + 0.5 + a
+    return *reading(xp, state, x, density * (offsets < BEAM), *rest), t + 0.5 + a
 
 
 def gaussian_window(xp: Namespace, x: Array, memory: Array, *weights: Array) -> Array:

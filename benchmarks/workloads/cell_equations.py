@@ -126,19 +126,19 @@ def _gru_gates(xp: Namespace, from_input: Array, from_state: Array) -> State:
     return xp.sigmoid(xz + hz), xp.tanh(xg + xp.sigmoid(xr + hr) * hg)
 
 
-def _gru_step(xp: Namespace, state: State, x: Array, u: Array, d: Array) -> State:
+def gru_step(xp: Namespace, state: State, x: Array, u: Array, d: Array) -> State:
     z, g = _gru_gates(xp, x, xp.addmm(d, state[0], u))
     return (g + z * (state[0] - g),)
 
 
 def gru(xp: Namespace, x: Array, w: Array, u: Array, b: Array) -> Array:
-    return _from_zeros(xp, _gru_step, 1, x @ w + b[0], u, b[1])
+    return _from_zeros(xp, gru_step, 1, x @ w + b[0], u, b[1])
 
 
 def context_gru(xp: Namespace, x: Array, context: Array, *weights: Array) -> Array:
     w, u, b, for_gates, for_state = weights
     from_input = x @ w + xp.addmm(b[0], context, for_gates)
-    return xp.scan(xp, _gru_step, (xp.tanh(context @ for_state),), from_input, u, b[1])[0]
+    return xp.scan(xp, gru_step, (xp.tanh(context @ for_state),), from_input, u, b[1])[0]
 
 
 def _gru_norms(xp: Namespace, product: Array, *norms: Array) -> State:
