@@ -21,7 +21,7 @@ import numpy as np
 import nnkit as nk
 from nnkit import layers, losses, optim, recurrent
 
-from .common import Run, Score, Script, at_least, plots
+from .common import Run, Score, Script, at_least, cosine_schedule, plots
 from .data import jsb
 from .data.jsb import KEYS
 from .parts.cells import CELLS, input_width
@@ -99,9 +99,9 @@ class Stopwatch(nk.callbacks.Callback):
 def train(run: Run, model: nk.Model, cell: str, data: jsb.Chorales) -> dict[str, list[Any]]:
     """Keeps the weights of the best epoch, and returns the logs."""
     epochs = run.epochs(EPOCHS, QUICK_EPOCHS)
-    updates = epochs * math.ceil(len(data.training) / BATCH_SIZE)
+    schedule = cosine_schedule(LEARNING_RATE, len(data.training), BATCH_SIZE, epochs)
     model.compile(
-        optim.Adam(optim.schedules.CosineDecay(LEARNING_RATE, updates), global_clipnorm=1.0),
+        optim.Adam(schedule, global_clipnorm=1.0),
         losses.BinaryCrossentropy(from_logits=True),
         loss_weights=KEYS,  # the loss is a mean over the keys, and the NLL their sum
         distribute=run.distribute,

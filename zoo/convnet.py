@@ -17,7 +17,7 @@ import numpy as np
 import nnkit as nk
 from nnkit import layers, losses, optim
 
-from .common import Run, Score, Script, at_least, plots
+from .common import Run, Score, Script, at_least, cosine_schedule, plots
 from .data import DataError, mnist
 
 if TYPE_CHECKING:
@@ -61,11 +61,7 @@ def train(
     run: Run, model: nk.Model, training: mnist.Digits, validation: mnist.Digits
 ) -> nk.History:
     epochs = run.epochs(EPOCHS, QUICK_EPOCHS)
-    steps = epochs * math.ceil(len(training.labels) / BATCH_SIZE)
-    rising = int(WARM_UP * steps)
-    schedule = optim.schedules.CosineDecay(
-        0, steps - rising, warmup_target=LEARNING_RATE, warmup_steps=rising
-    )
+    schedule = cosine_schedule(LEARNING_RATE, len(training.labels), BATCH_SIZE, epochs, WARM_UP)
     model.compile(
         optim.Nesterov(schedule, weight_decay=WEIGHT_DECAY),
         losses.SparseCategoricalCrossentropy(from_logits=True, label_smoothing=LABEL_SMOOTHING),

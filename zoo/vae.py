@@ -17,7 +17,7 @@ from typing import Any
 import nnkit as nk
 from nnkit import layers, optim
 
-from .common import Run, Score, Script, at_least, plots
+from .common import Run, Score, Script, at_least, cosine_schedule, plots
 from .parts import binary_digits, sampling
 from .parts.binary_digits import BinaryDigits, Estimate, bernoulli_log_probability
 
@@ -25,6 +25,7 @@ UNITS, QUICK_UNITS = 320, 64
 CODE_SIZE = 32
 EPOCHS, QUICK_EPOCHS = 32, 3
 LEARNING_RATE = 0.003
+WARM_UP = 1 / 30  # the share of the steps in which the rate rises
 BATCH_SIZE = 128
 # Each is a pass through the decoder for every test image. Too few can only overstate the NLL.
 LIKELIHOOD_SAMPLES, QUICK_LIKELIHOOD_SAMPLES = 250, 20
@@ -115,11 +116,7 @@ def train(run: Run, digits: BinaryDigits) -> VariationalAutoencoder:
     visible_bias.assign(binary_digits.pixel_logits(digits.training))
     model.pixel_means.assign(digits.training.mean(0))
     epochs = run.epochs(EPOCHS, QUICK_EPOCHS)
-    steps = epochs * math.ceil(len(digits.training) / BATCH_SIZE)
-    warm_up = steps // 30
-    schedule = optim.schedules.CosineDecay(
-        0.0, steps - warm_up, warmup_target=LEARNING_RATE, warmup_steps=warm_up
-    )
+    schedule = cosine_schedule(LEARNING_RATE, len(digits.training), BATCH_SIZE, epochs, WARM_UP)
     optimizer = optim.Adam(schedule, beta_2=0.99, log_gradient_norm=True)
     model.compile(optimizer, distribute=run.distribute)
     snapshots = sampling.FixedCodeSnapshots()

@@ -132,6 +132,11 @@ def test_the_rate_reaches_zero_after_the_last_short_batch():
     assert [float(schedule(step)) for step in (0, 3, 6)] == pytest.approx([2, 1, 0])
 
 
+def test_the_rate_warms_up_within_the_same_updates():
+    schedule = cosine_schedule(2.0, rows=9, batch_size=4, epochs=2, warm_up=0.4)
+    assert [schedule(step) for step in (0, 1, 2, 4, 6)] == pytest.approx([0, 1, 2, 1, 0])
+
+
 def test_no_two_classes_share_a_name():
     sources = (path.read_text("utf-8") for path in (ROOT / "zoo").rglob("*.py"))
     names = Counter(name for source in sources for name in re.findall(r"(?m)^class (\w+)", source))

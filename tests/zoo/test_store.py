@@ -6,6 +6,7 @@ import http.server
 import io
 import re
 import socket
+import sys
 import tarfile
 import threading
 import zipfile
@@ -15,6 +16,7 @@ import pytest
 
 from tests.zoo.scripts import write
 from zoo.data import DataError, File, Store, files, registry
+from zoo.data import store as stores
 
 CONTENT = b"to be\n"
 DIGEST = hashlib.sha256(CONTENT).hexdigest()
@@ -42,6 +44,13 @@ def served(listed, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield folder
         server.shutdown()
+
+
+def test_data_at_hand_needs_no_downloader(listed, monkeypatch):
+    listed()
+    write("data/toy/a.txt", CONTENT)
+    monkeypatch.setitem(sys.modules, "pooch", None)
+    assert Store("data").file("toy/a.txt").content == CONTENT and "pooch" not in vars(stores)
 
 
 def test_a_missing_file_is_downloaded_once(served):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import tempfile
 from pathlib import Path
-
-import pooch
+from typing import Any
 
 from .files import DataError, File, read_file
 from .registry import DATA_SETS, DataSet, checksum
@@ -24,8 +24,13 @@ class Store:
     """
 
     def __init__(self, folder: str | Path | None = None) -> None:
-        self.folder = Path(folder or pooch.os_cache("nnkit")).expanduser()
+        self._given = folder
         self.used: dict[str, dict[str, str | bool]] = {}
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        """The given one, or else the user's cache."""
+        return Path(self._given or _pooch().os_cache("nnkit")).expanduser()
 
     @property
     def is_published(self) -> bool:
@@ -72,6 +77,13 @@ class Store:
         return parts
 
 
+def _pooch() -> Any:
+    """Imported late: with the HTTP library that it loads, it takes a tenth of a second."""
+    import pooch
+
+    return pooch
+
+
 def _matches(data_set: DataSet, name: str, parts: dict[str, File]) -> bool:
     return data_set.files[name] in ("", checksum(parts))
 
@@ -87,7 +99,7 @@ def _download(data_set: DataSet, name: str, place: Path) -> None:
         place.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=place.parent, prefix=".download-") as folder:
             arrived = Path(folder, place.name)
-            pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(url, str(arrived), None)
+            _pooch().HTTPDownloader(timeout=_TIMEOUT_SECONDS)(url, str(arrived), None)
             if not _matches(data_set, name, data_set.unpacked(read_file(arrived))):
                 raise DataError
             arrived.replace(place)
