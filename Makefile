@@ -37,6 +37,7 @@ peers: .venv/with-test .venv/with-peers
 
 benchmarks: .venv/with-peers .venv/with-zoo
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.survey
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

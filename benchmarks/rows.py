@@ -23,6 +23,8 @@ CELL_SIZES: list[Shape] = [
     (64, 50, 512, 512),
 ]
 
+LEAST_CELL_MEAN = 2.5  # of the ratios of all cells at all sizes
+
 GPU_SIZES = CELL_SIZES[1:]
 GPU_ROWS = {  # the peers of each, and the least acceptable ratio of the fastest one's time to ours
     "lstm": (("torch-builtin",), 0.8),  # cuDNN

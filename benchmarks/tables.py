@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -103,12 +104,20 @@ class Report:
             "Work | Size | nnkit | Fastest peer | Ratio | Target | GFLOP/s | Share of matrix rate "
             "| Result | Other peers",
         )
+        of_cells = []
         for workload in workloads:
             for size, target in self._picked(WORKLOADS[workload].targets.items()):
                 with self._going_on_after_failure(workload, size):
-                    self._speed_line(Row(workload, size), target, matrix_rate)
+                    ratio = self._speed_line(Row(workload, size), target, matrix_rate)
+                    if ratio and workload in cells.WORKLOADS:
+                        of_cells.append(ratio)
+        if of_cells:
+            print(
+                f"\nThe geometric mean of the {len(of_cells)} ratios of cells is "
+                f"{statistics.geometric_mean(of_cells):.2f}x; the target is {rows.LEAST_CELL_MEAN}x."
+            )
 
-    def _speed_line(self, row: Row, target: float, matrix_rate: float) -> None:
+    def _speed_line(self, row: Row, target: float, matrix_rate: float) -> float:
         ours, peers, ratio = self._standings(row, self.peers)
         rate = gigaflop(row) / ours
         passed = ratio >= target or rate >= rows.PASSING_SHARE_OF_MATRIX_RATE * matrix_rate
@@ -122,6 +131,7 @@ class Report:
             _verdict(passed) if peers or passed else "",
             "; ".join(peers[1:]),
         )
+        return ratio
 
     def _variants(self) -> None:
         heading(
