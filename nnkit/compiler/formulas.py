@@ -18,7 +18,7 @@ from ..tensor.random import SeedGenerator
 from . import running
 from .graph import Node
 from .plans import Plan
-from .tracing import Recording
+from .tracing import Output, Recording
 
 _MAX_REPLAYS = 1024
 _SETTINGS = frozenset({bool, int, float, str, type(None), SeedGenerator})
@@ -61,6 +61,10 @@ def describe(args: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> bool
     return True
 
 
+def _is_plain(leaf: Any) -> bool:
+    return type(leaf) is Output and leaf.mask is None and leaf.squashed_by is None
+
+
 class Replay:
     """A trace whose inputs are the call's tensors, its random keys, and numbers that stay."""
 
@@ -71,6 +75,7 @@ class Replay:
         inputs = recording.loop.inputs
         self._inputs: list[Any] = list(map(recording.literals.get, inputs))
         self._given = [(at, places[node]) for at, node in enumerate(inputs) if node in places]
+        self._gives_one_tensor = recording.structure is None and _is_plain(recording.leaves[0])
 
     def __call__(self, tensors: list[Tensor]) -> Any:
         recording, inputs = self._recording, self._inputs[:]
@@ -79,9 +84,8 @@ class Replay:
         if recording.draws:
             keys = recording.fresh_keys(1, 0)
             inputs = [keys.get(*pair) for pair in zip(recording.loop.inputs, inputs, strict=True)]
-        return recording.result(
-            running.run(self._plan, self._sizes, recording.loop, inputs, 1, 0, recording.device)
-        )
+        ys = running.run(self._plan, self._sizes, recording.loop, inputs, 1, 0, recording.device)
+        return ys[0] if self._gives_one_tensor else recording.result(ys)
 
 
 replays: dict[tuple[Any, ...], Callable[[list[Tensor]], Any]] = {}

@@ -39,10 +39,12 @@ def _code(dtype: np.dtype, flip_a: bool, flip_b: bool) -> tuple[Executable, Node
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.size * b.shape[-1] < _LEAST_WORK:
+        return a @ b
     if b.ndim > 2:
         return _stacked_product(a, b)
     sizes = (*a.shape, b.shape[1])
-    worth_it = a.size * b.shape[1] >= _LEAST_WORK and min(sizes) >= _LEAST_SIDE
+    worth_it = min(sizes) >= _LEAST_SIDE
     if not (worth_it and modes.compiling and a.shape[1] == len(b) and a.dtype.char in "fd"):
         return a @ b
     flip_b = b.strides[0] == b.itemsize
@@ -67,7 +69,7 @@ def _stacked_code(dtype: np.dtype, *orders: tuple[int, ...]) -> tuple[Executable
 
 def _stacked_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     sides = (*a.shape[-2:], b.shape[-1])
-    worth_it = a.size * b.shape[-1] >= _LEAST_WORK and min(sides) >= _LEAST_SIDE
+    worth_it = min(sides) >= _LEAST_SIDE
     fits = a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2]
     if not (worth_it and fits and modes.compiling and a.dtype.char in "fd"):
         return a @ b

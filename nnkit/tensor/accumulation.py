@@ -5,12 +5,17 @@ The eager walk and the compiler's differentiation both use these.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numpy import ndarray
+
 from . import pointwise, reductions, shapes, tables
-from .core import Tensor
-from .op import Op, is_one, replaced
+from .core import Tensor, wrap
+from .dispatch import apply
+from .modes import modes
+from .op import Op, Shape, is_one, replaced
 
 
 class Piece(NamedTuple):
@@ -42,16 +47,22 @@ def pull_back(
 
 def fitted(g: Tensor, x: Tensor) -> Tensor:
     """Sum `g` over the axes along which `x` was broadcast."""
-    extra = g.ndim - x.ndim
-    if extra < 0 or any(n != m and n != 1 for n, m in zip(x.shape, g.shape[extra:], strict=True)):
-        raise ValueError(f"a gradient of shape {g.shape} does not fit an input of shape {x.shape}")
-    stretched = [
-        axis for axis, size in enumerate(x.shape, extra) if is_one(size) and g.shape[axis] != 1
-    ]
-    if extra or stretched:
-        summed = reductions.sum(g, (*range(extra), *stretched), keepdims=True)
-        g = shapes.squeeze(summed, tuple(range(extra)))
+    added, summed = _broadcast_axes(g.shape, x.shape)
+    if summed:
+        g = apply(reductions.SUM, reductions.countable(g), axes=summed)
+    if added:
+        g = apply(shapes.SQUEEZE, g, axes=added)
     return pointwise.cast(g, x.dtype)
+
+
+@functools.lru_cache(256)
+def _broadcast_axes(result: Shape, source: Shape) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Those that were added in front, and those together with the ones that were stretched."""
+    extra = len(result) - len(source)
+    if extra < 0 or any(n != m and n != 1 for n, m in zip(source, result[extra:], strict=True)):
+        raise ValueError(f"a gradient of shape {result} does not fit an input of shape {source}")
+    stretched = [axis for axis, n in enumerate(source, extra) if is_one(n) and result[axis] != 1]
+    return tuple(range(extra)), (*range(extra), *stretched)
 
 
 def add_part(parts: list[Any], part: Any) -> None:
@@ -66,10 +77,12 @@ def add_part(parts: list[Any], part: Any) -> None:
 
 def together(parts: Tensor | list[Any], part: Any) -> Tensor | list[Any]:
     """`add_part`, where one whole tensor may stand for the list of it."""
-    if isinstance(parts, Tensor):
-        if isinstance(part, Tensor):
-            return parts + part
-        parts = [parts]
+    if type(parts) is Tensor and type(part) is Tensor:
+        a, b = parts.data, part.data
+        if type(a) is type(b) is ndarray and a.ndim and not modes.recording:
+            return wrap(a + b)
+        return parts + part
+    parts = [parts] if isinstance(parts, Tensor) else parts
     add_part(parts, part)
     return parts
 
@@ -77,38 +90,43 @@ def together(parts: Tensor | list[Any], part: Any) -> Tensor | list[Any]:
 def total(parts: Tensor | list[Any]) -> Tensor:
     if isinstance(parts, Tensor):
         return parts
-    if len(parts) == 1 and isinstance(parts[0], Tensor):
-        return parts[0]
-    whole = [part for part in parts if isinstance(part, Tensor)]
-    if lookups := [part for part in parts if type(part) is tables.Lookup]:
-        add_part(whole, tables.added_up(lookups))
+    whole: list[Tensor] = []
+    lookups = []
     spans: dict[tuple[int, ...], list[Tensor]] = {}
     for part in parts:
-        if isinstance(part, Piece):
+        if type(part) is Piece:
             add_part(spans.setdefault(part[:4], []), part.gradient)
-    pieces = [Piece(a, b, c, d, spans[a, b, c, d][0]) for a, b, c, d in sorted(spans)]
+        elif type(part) is tables.Lookup:
+            lookups.append(part)
+        else:
+            whole.append(part)
+    if lookups:
+        add_part(whole, tables.added_up(lookups))
+    pieces = [(*span, spans[span][0]) for span in sorted(spans)]
     while pieces:
         joined, pieces = _join_disjoint(pieces)
         add_part(whole, joined)
     return whole[0]
 
 
-def _join_disjoint(pieces: list[Piece]) -> tuple[Tensor, list[Piece]]:
+def _join_disjoint(pieces: list[Any]) -> tuple[Tensor, list[Any]]:
     """Concatenate sorted pieces that do not overlap, with zeros between; also return the rest."""
     axis, _, _, length, like = pieces[0]
-    zero = pointwise.scalar(0, like.dtype, like)
     row, rest, end = [], [], 0
-
-    def fill_to(position: int) -> None:
-        if position > end:
-            row.append(shapes.broadcast_to(zero, replaced(like.shape, axis, position - end)))
-
     for piece in pieces:
-        if piece.axis != axis or piece.start < end:
+        own_axis, start, stop, _, gradient = piece
+        if own_axis != axis or start < end:
             rest.append(piece)
-        else:
-            fill_to(piece.start)
-            row.append(piece.gradient)
-            end = piece.stop
-    fill_to(length)
+            continue
+        if start > end:
+            row.append(_zeros(like, axis, start - end))
+        row.append(gradient)
+        end = stop
+    if length > end:
+        row.append(_zeros(like, axis, length - end))
     return shapes.concatenate(row, axis), rest
+
+
+def _zeros(like: Tensor, axis: int, size: int) -> Tensor:
+    zero = pointwise.scalar(0, like.dtype, like)
+    return apply(shapes.BROADCAST_TO, zero, shape=replaced(like.shape, axis, size))

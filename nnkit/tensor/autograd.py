@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
-from . import accumulation, devices, pointwise, tables
+from . import accumulation, array_rules, devices, pointwise, tables
 from .core import Tensor, TensorLike, as_tensor, wrap
 from .devices import Array
 from .dispatch import LARGE, on_one_device
 from .modes import modes, switched, user_line
-from .op import Op, spec_of
+from .op import Op, Spec
 
 Vertex: TypeAlias = "Origin | Tensor"  # a computed tensor's origin, or a leaf tensor itself
 Flags: TypeAlias = tuple[bool, ...]  # one for each parent
@@ -50,38 +51,53 @@ def vertex_of(tensor: Tensor) -> Vertex | None:
 
 
 class OpOrigin(Origin):
-    __slots__ = ("inputs", "line", "op", "output", "params")
+    """`forms` has each input's shape and dtype in turn; `inputs` their arrays, if they are read."""
+
+    __slots__ = ("forms", "inputs", "line", "op", "output", "params")
 
     def __init__(
         self, op: Op, inputs: Sequence[Tensor], arrays: list[Array], output: Array, params: Any
     ) -> None:
-        parents, tracked, reads = [], [], op.reads
+        parents, tracked, forms, reads = [], [], [], op.reads
         for x in inputs:
             parents.append((x.origin or x) if x.requires_grad else None)
             tracked.append(x.requires_grad)
+        for array in arrays:
+            forms.append(array.shape)
+            forms.append(array.dtype)
         self.serial, self.parents, self.tracked = next(serials), parents, tuple(tracked)
-        self.op, self.params = op, params
-        if reads == "nothing" or reads == "output":
-            arrays = [*map(spec_of, arrays)]
-        self.inputs: Sequence[Array] | None = arrays
-        self.output = output if reads == "output" or reads == "both" else None
+        self.op, self.params, self.forms = op, params, forms
+        self.inputs: Sequence[Array] | None = arrays if reads in ("inputs", "both") else ()
+        self.output = output if reads in ("output", "both") else None
         self.line = user_line() if modes.detecting_anomalies else None
 
     def pull(self, parts: Parts, wanted: Flags, retain: bool) -> Sequence[Any]:
-        if self.inputs is None:
+        op, inputs = self.op, self.inputs
+        if inputs is None:
             raise RuntimeError(_FREED)
-        if modes.recording:
-            inputs = [*map(revived, self.inputs, self.parents)]
-            output = wrap(self.output, self)
-        else:
-            inputs, output = [*map(wrap, self.inputs)], wrap(self.output)
         g = parts if type(parts) is Tensor else accumulation.total(parts)
-        pull_back = accumulation.pull_back if g.data.size < LARGE else pull_back_large
-        grads = pull_back(self.op, wanted, g, output, inputs, self.params)
+        key = rule = None
+        if op.has_plain_rule and type(g.data) is ndarray and not modes.recording:
+            key = op, wanted, *self.forms, *self.params.values()
+            rule = array_rules.written.get(key)
+        grads = rule(g, self.output, *inputs) if rule else self._pull_by_ops(g, wanted, key)
         if modes.detecting_anomalies:
             self._refuse_nan(grads)
         if not retain:
             self.inputs = self.output = None
+        return grads
+
+    def _pull_by_ops(self, g: Tensor, wanted: Flags, key: Any) -> list[Any]:
+        arrays = self.inputs or [*map(Spec, self.forms[::2], self.forms[1::2])]
+        if modes.recording:
+            inputs, output = [*map(revived, arrays, self.parents)], wrap(self.output, self)
+        else:
+            inputs, output = [*map(wrap, arrays)], wrap(self.output)
+        if g.data.size >= LARGE:
+            return pull_back_large(self.op, wanted, g, output, inputs, self.params)
+        grads = accumulation.pull_back(self.op, wanted, g, output, inputs, self.params)
+        if key is not None:
+            array_rules.note_use(key, self.op, wanted, g, inputs, self.params)
         return grads
 
     def _refuse_nan(self, grads: Sequence[Any]) -> None:
@@ -258,7 +274,7 @@ def _seed(y: Tensor, weights: TensorLike) -> Tensor:
                 f"expected a tensor of one element to differentiate, got shape {y.shape}. "
                 "Reduce it first, or give a gradient of that shape."
             )
-        if type(array) is np.ndarray:
+        if type(array) is ndarray:
             return wrap(np.array(1, array.dtype, ndmin=array.ndim))
         return wrap(devices.module_for(y.device).ones(y.shape, y.dtype))
     if not isinstance(weights, Tensor) or weights.data.dtype is not array.dtype:

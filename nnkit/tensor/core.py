@@ -18,6 +18,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 FLOAT: np.dtype = np.dtype("float32")
 INT: np.dtype = np.dtype("int64")
 BOOL: np.dtype = np.dtype("bool")
+_USUAL = frozenset({FLOAT, INT, BOOL, np.dtype("float64"), np.dtype("int32")})
 
 
 class Tensor:
@@ -431,6 +432,8 @@ def checked_dtype(dtype: Any) -> np.dtype:
 
 
 def _as_array(data: Any, dtype: Any) -> Array:
+    if type(data) is np.ndarray and dtype is None and data.dtype in _USUAL:
+        return data
     array = data if devices.is_cuda(data) else np.asarray(data)
     if array.dtype.kind not in "fiub":
         raise TypeError(

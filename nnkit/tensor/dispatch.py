@@ -38,11 +38,18 @@ def apply(op: Op, *inputs: Tensor, **params: Any) -> Tensor:
             on_host = False
         elif array.size >= LARGE:
             large = True
-        tracked = tracked or tensor.requires_grad
-        masked = masked or tensor.mask is not None
+        if tensor.requires_grad:
+            tracked = True
+        if tensor.mask is not None:
+            masked = True
     xp = np if on_host else devices.common_module(op.name, arrays)
     try:
-        array = compute_large(op, arrays, params) if large else op.compute(xp, *arrays, **params)
+        if large:
+            array = compute_large(op, arrays, params)
+        elif on_host and op.ufunc:
+            array = op.ufunc(*arrays)
+        else:
+            array = op.compute(xp, *arrays, **params)
     except ValueError:
         checked_shape(op, [array.shape for array in arrays], params)  # says it better, if it can
         raise

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+from .core import Tensor
+
 Structure: TypeAlias = Any  # None for a leaf, else (type, dict keys, the children's structures)
 _LEAF = None
 _NOTHING = (type(None), (), ())
@@ -14,6 +16,8 @@ _NESTED = (tuple, list, dict, type(None))
 
 def flatten(nested: Any) -> tuple[list[Any], Structure]:
     """The leaves in order, and what `rebuild` needs. None holds no leaves."""
+    if type(nested) is Tensor:
+        return [nested], _LEAF
     found: list[Any] = []
     return found, _collect(nested, found)
 
@@ -33,16 +37,24 @@ def _collect(nested: Any, found: list[Any]) -> Structure:
         return _LEAF
     children = []
     for item in items:
-        if isinstance(item, _NESTED):
-            children.append(_collect(item, found))
-        else:  # most items are leaves, and this runs several times in every traced call
+        if type(item) is Tensor:  # as most are
             found.append(item)
             children.append(_LEAF)
+        else:
+            children.append(_collect(item, found))
     return kind, keys, tuple(children)
 
 
 def leaves(nested: Any) -> list[Any]:
-    return flatten(nested)[0]
+    if type(nested) is Tensor or not isinstance(nested, _NESTED):
+        return [nested]
+    found = []
+    for item in nested.values() if isinstance(nested, dict) else nested or ():
+        if type(item) is Tensor:
+            found.append(item)
+        else:
+            found += leaves(item)
+    return found
 
 
 def rebuild(structure: Structure, items: Iterable[Any]) -> Any:
@@ -64,8 +76,11 @@ def _build(structure: Structure, items: Iterator[Any]) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
-    if not isinstance(nested, _NESTED):
+    kind = type(nested)
+    if kind is Tensor or not isinstance(nested, _NESTED):
         return function(nested)
+    if kind is list or kind is tuple:
+        return kind([map_leaves(function, item) for item in nested])
     found, structure = flatten(nested)
     return rebuild(structure, map(function, found))
 
@@ -76,7 +91,7 @@ def leaves_like(structure: Structure, nested: Any) -> list[Any] | None:
     Lists and tuples stand for each other, and dict entries go by key.
     """
     if structure is _LEAF:
-        return None if isinstance(nested, _NESTED) else [nested]
+        return [nested] if type(nested) is Tensor or not isinstance(nested, _NESTED) else None
     if structure is _NOTHING:
         return [] if nested is None else None
     kind, keys, children = structure

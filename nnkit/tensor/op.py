@@ -36,10 +36,6 @@ class Spec(NamedTuple):
     dtype: np.dtype
 
 
-def spec_of(array: Any) -> Spec:
-    return tuple.__new__(Spec, (array.shape, array.dtype))  # in half the time of `Spec(...)`
-
-
 @dataclass(eq=False, slots=True)
 class Op:
     """Everything that nnkit knows about one primitive."""
@@ -64,6 +60,10 @@ class Op:
     """Whether a compiled backward pass should store the result sooner than compute it again."""
     combine: Op | None = None
     """The pointwise op that a reduction folds with."""
+    ufunc: Rule | None = None
+    """numpy's own function, if `compute` does no more than call it."""
+    has_plain_rule: bool = False
+    """Whether `gradient` gives tensors, from ops that only shapes, dtypes and params choose."""
 
     def __post_init__(self) -> None:
         if self.kind is not Kind.LEAF:
@@ -78,11 +78,12 @@ OPS: dict[str, Op] = {}
 
 def each(*rules: Rule | None) -> Rule:
     """A gradient made of one rule `(g, out, *inputs, **params)` an input."""
+    given = [(position, rule) for position, rule in enumerate(rules) if rule is not None]
 
     def gradient(wanted: Sequence[bool], *args: Any, **params: Any) -> list[Any]:
         found: list[Any] = [None] * len(wanted)
-        for position, rule in enumerate(rules):
-            if rule is not None and wanted[position]:
+        for position, rule in given:
+            if wanted[position]:
                 found[position] = rule(*args, **params)
         return found
 

@@ -26,7 +26,8 @@ _WORTH_A_COPY, _WIDE_ROW = 1 << 13, 32  # elements
 def scalar(value: Any, dtype: np.dtype, like: Tensor | None) -> Tensor:
     """A number as a tensor on the device of `like`, or else on the default one."""
     # A Python integer that does not fit raises, where a numpy one would wrap round.
-    array = np.array(int(value) if isinstance(value, np.integer) else value, dtype)
+    is_numpy_integer = type(value) not in _PLAIN and isinstance(value, np.integer)
+    array = np.array(int(value) if is_numpy_integer else value, dtype)
     if like is not None and like.trace is not None:
         return like.trace.number(array)
     if like is not None and type(like.data) is np.ndarray:
@@ -35,9 +36,16 @@ def scalar(value: Any, dtype: np.dtype, like: Tensor | None) -> Tensor:
     return wrap(array if device == "cpu" else devices.cuda_number(array))
 
 
-@on_one_device
 def promoted(args: Sequence[TensorLike], floating: bool = False) -> list[Tensor]:
     """The arguments as tensors of one dtype. Integers and plain numbers never widen a float."""
+    dtypes = {x.data.dtype if isinstance(x, Tensor) else None for x in args}
+    if len(dtypes) == 1 and (dtype := dtypes.pop()) is not None and dtype.kind == "f":
+        return list(args)
+    return _promoted(args, floating)
+
+
+@on_one_device
+def _promoted(args: Sequence[TensorLike], floating: bool) -> list[Tensor]:
     operands = [arg if isinstance(arg, NUMBERS) else as_tensor(arg) for arg in args]
     dtype, like = BOOL, None
     for operand in operands:
@@ -88,6 +96,7 @@ def _op(name: str, *rules: Rule | None, formula: Rule | None = None, **fields: A
     """Declare a pointwise op. Without a formula, it is the array module's function of that name."""
     compute = formula or (lambda xp, *arrays: getattr(xp, name)(*arrays))
     gradient = each(*rules) if rules else None
+    fields |= {"ufunc": None if formula else getattr(np, name), "has_plain_rule": True}
     return Op(name, Kind.POINTWISE, compute, _shape, gradient, **fields)
 
 

@@ -58,6 +58,7 @@ MATMUL: Op = Op(  # (..., k) by one (k, n) matrix
         lambda g, y, a, b: apply(OUTER_SUM, a, g),
     ),
     dear=True,
+    has_plain_rule=True,
 )
 OUTER_SUM: Op = Op(  # (..., k) and (..., n) to (k, n): the gradient of a weight matrix
     "outer_sum",
@@ -79,6 +80,7 @@ BATCHED_MATMUL = Op(
         lambda g, y, a, b: g @ shapes.matrix_transpose(b),
         lambda g, y, a, b: shapes.matrix_transpose(a) @ g,
     ),
+    has_plain_rule=True,
     dear=True,
 )
 

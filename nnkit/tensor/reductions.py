@@ -26,9 +26,8 @@ def _extreme_gradient(g: Tensor, y: Tensor, x: Tensor, axes: tuple[int, ...]) ->
 
 def _reduction(name: str, compute: Any, rule: Any, combine: Op, reads: str) -> Op:
     """Reductions keep the reduced axes, with size 1."""
-    return Op(
-        name, Kind.REDUCTION, compute, _reduced_shape, each(rule), reads, dear=True, combine=combine
-    )
+    fields: dict[str, Any] = {"dear": True, "combine": combine, "has_plain_rule": True}
+    return Op(name, Kind.REDUCTION, compute, _reduced_shape, each(rule), reads, **fields)
 
 
 def _extreme(name: str, combine: Op) -> Op:
@@ -76,21 +75,21 @@ CUMSUM = Op(
 
 
 def _reduce(op: Op, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    axes = checked_axes(axis, x.ndim)
+    axes = checked_axes(axis, len(x.data.shape))
     if not axes:
         return x
     result = apply(op, x, axes=axes)
     return result if keepdims else apply(shapes.SQUEEZE, result, axes=axes)
 
 
-def _countable(x: TensorLike) -> Tensor:
+def countable(x: TensorLike) -> Tensor:
     x = as_tensor(x)
-    return x if x.dtype.kind == "f" or x.dtype.itemsize == 8 else cast(x, INT)
+    return x if x.data.dtype.kind == "f" or x.dtype.itemsize == 8 else cast(x, INT)
 
 
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over `axis`, by default all. Booleans and small integers are summed as int64."""
-    return _reduce(SUM, _countable(x), axis, keepdims)
+    return _reduce(SUM, countable(x), axis, keepdims)
 
 
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -118,8 +117,9 @@ def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The arithmetic mean over `axis`."""
     x = as_floats(x)
-    count = math.prod([x.shape[one] for one in checked_axes(axis, x.ndim)])
-    if x.dtype.itemsize == 2:  # in float16, the sum and the count overflow at 65,504
+    shape = x.data.shape
+    count = math.prod(map(shape.__getitem__, checked_axes(axis, len(shape))))
+    if x.data.dtype.itemsize == 2:  # in float16, the sum and the count overflow at 65,504
         return cast(mean(cast(x, np.float32), axis, keepdims), x.dtype)
     return _reduce(SUM, x, axis, keepdims) / count
 
@@ -176,13 +176,13 @@ def _order_reversed(x: Tensor) -> Tensor:
 
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     """Running totals along `axis`, or over the flattened tensor."""
-    x = _countable(shapes.ravel(x) if axis is None else x)
+    x = countable(shapes.ravel(x) if axis is None else x)
     return apply(CUMSUM, x, axis=checked_axis(axis or 0, x.ndim))
 
 
 def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
     """Running products along `axis`, or over the flattened tensor. Gradients are right at zeros."""
-    x = _countable(shapes.ravel(x) if axis is None else x)
+    x = countable(shapes.ravel(x) if axis is None else x)
     axis = checked_axis(axis or 0, x.ndim)
     length, reach = x.shape[axis], 1
     while reach < length:
@@ -194,7 +194,7 @@ def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
 
 def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The product over `axis`. Gradients are right at zeros."""
-    x = _countable(x)
+    x = countable(x)
     axes = checked_axes(axis, x.ndim)
     for one in axes:
         if x.shape[one] == 0:

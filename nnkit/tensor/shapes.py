@@ -25,6 +25,8 @@ from .op import (
     same_shape,
 )
 
+_INTS = frozenset({int})
+
 
 def reshaped_span(source: Shape, target: Shape) -> tuple[int, int]:
     """How many leading and trailing axes a reshape leaves as they are."""
@@ -46,8 +48,10 @@ def _reshape_shape(source: Shape, shape: Shape) -> Shape:
 
 
 def _expanded_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
-    sizes = iter(shape)
-    return tuple([1 if axis in axes else next(sizes) for axis in range(len(shape) + len(axes))])
+    sizes = list(shape)
+    for axis in sorted(axes):
+        sizes.insert(axis, 1)
+    return tuple(sizes)
 
 
 def _squeezed_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:
@@ -60,6 +64,15 @@ def _broadcast_to_shape(source: Shape, shape: Shape) -> Shape:
     if broadcast_shapes(shape, source) != shape:
         raise ValueError(f"cannot broadcast shape {source} to {shape}")
     return shape
+
+
+def _broadcast(xp: Any, x: Any, shape: Shape) -> Any:
+    """One number, as the gradient of a sum is, takes a third of the time of numpy's general way."""
+    if xp is not np or x.size != 1 or x.ndim > len(shape) or -1 in shape:
+        return xp.broadcast_to(x, shape)
+    view = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    view.setflags(False)
+    return view
 
 
 def _sliced_shape(shape: Shape, axis: int, start: int, stop: int, step: int) -> Shape:
@@ -90,8 +103,8 @@ def _join_gradient(wanted: Sequence[bool], g: Tensor, y: Any, *parts: Tensor, ax
     ]
 
 
-def _view(name: str, compute: Any, shape: Any, rule: Any) -> Op:
-    return Op(name, Kind.VIEW, compute, shape, each(rule), reads="nothing")
+def _view(name: str, compute: Any, shape: Any, rule: Any, plain: bool = True) -> Op:
+    return Op(name, Kind.VIEW, compute, shape, each(rule), reads="nothing", has_plain_rule=plain)
 
 
 RESHAPE: Op = _view(
@@ -120,7 +133,7 @@ TRANSPOSE: Op = _view(
 )
 BROADCAST_TO = _view(
     "broadcast_to",
-    lambda xp, x, shape: xp.broadcast_to(x, shape),
+    _broadcast,
     _broadcast_to_shape,
     lambda g, y, x, shape: g,
 )
@@ -129,6 +142,7 @@ SLICE = _view(
     lambda xp, x, axis, start, stop, step: x[(slice(None),) * axis + (slice(start, stop, step),)],
     _sliced_shape,
     _slice_gradient,
+    plain=False,
 )
 FLIP: Op = _view(
     "flip",
@@ -143,13 +157,16 @@ CONCATENATE = Op(
     _joined_shape,
     _join_gradient,
     reads="nothing",
+    has_plain_rule=True,
 )
 
 
 def as_shape(shape: Any) -> Shape:
     """A tuple of plain ints; the compiler's symbolic sizes pass through."""
-    if type(shape) is tuple and {int}.issuperset(map(type, shape)):
-        return shape
+    if type(shape) is int:
+        return (shape,)
+    if type(shape) in (tuple, list) and _INTS.issuperset(map(type, shape)):
+        return tuple(shape)
     sizes = shape if isinstance(shape, (tuple, list)) else np.atleast_1d(shape).tolist()
     if any(isinstance(size, float) or size is None for size in sizes):
         raise TypeError(f"expected a shape of integers, got {shape}")
@@ -183,7 +200,7 @@ def specify_shape(x: TensorLike, shape: Sequence[Any]) -> Tensor:
 def reshape(x: TensorLike, newshape: Any) -> Tensor:
     """The elements of `x`, in row-major order, in another shape. One size may be -1."""
     x, target = as_tensor(x), as_shape(newshape)
-    if min(target, default=0) < 0:
+    if target and min(target) < 0:
         known = -math.prod(target)
         if [size for size in target if size < 0] != [-1] or known == 0 or x.size % known:
             raise ValueError(f"reshape: cannot turn shape {x.shape} into {target}")
@@ -200,7 +217,7 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int]) -> Tensor:
     """`x` with axes of size 1 at the given places of the result."""
     x = as_tensor(x)
     count = 1 if type(axis) is int or not isinstance(axis, Sequence) else len(axis)
-    axes = checked_axes(axis, x.ndim + count)
+    axes = checked_axes(axis, len(x.data.shape) + count)
     return apply(EXPAND_DIMS, x, axes=axes) if axes else x
 
 
@@ -216,10 +233,11 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
 def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """`x` with its axes in the given order, by default reversed."""
     x = as_tensor(x)
-    plain = tuple(range(x.ndim))
-    order = plain[::-1] if axes is None else tuple([checked_axis(axis, x.ndim) for axis in axes])
-    if tuple(sorted(order)) != plain:
-        raise ValueError(f"transpose: expected an order of {x.ndim} axes, got {axes}")
+    rank = x.ndim
+    plain = tuple(range(rank))
+    order = plain[::-1] if axes is None else tuple([checked_axis(axis, rank) for axis in axes])
+    if axes is not None and tuple(sorted(order)) != plain:
+        raise ValueError(f"transpose: expected an order of {rank} axes, got {axes}")
     return x if order == plain else apply(TRANSPOSE, x, order=order)
 
 
@@ -235,7 +253,8 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 
 def matrix_transpose(x: TensorLike) -> Tensor:
     """Matrices (..., n, m) as (..., m, n)."""
-    return swapaxes(x, -1, -2)
+    x = as_tensor(x)
+    return apply(TRANSPOSE, x, order=(1, 0)) if len(x.data.shape) == 2 else swapaxes(x, -1, -2)
 
 
 def moveaxis(x: TensorLike, source: Any, destination: Any) -> Tensor:
@@ -258,6 +277,11 @@ def broadcast_to(x: TensorLike, shape: Any) -> Tensor:
 def sliced(x: Tensor, axis: int, start: int, stop: int, step: int = 1) -> Tensor:
     """A slice of one axis, with 0 <= start <= stop <= its size and a positive step."""
     return apply(SLICE, x, axis=axis, start=start, stop=stop, step=step)
+
+
+def picked(x: Tensor, axis: int, position: int) -> Tensor:
+    """One slice of an axis, without that axis, with 0 <= position < its size."""
+    return apply(SQUEEZE, sliced(x, axis, position, position + 1), axes=(axis,))
 
 
 def flip(x: TensorLike, axis: Axes = None) -> Tensor:
@@ -310,7 +334,7 @@ def unstack(x: TensorLike, num: int | None = None, axis: int = 0) -> list[Tensor
     axis = checked_axis(axis, x.ndim)
     if num is not None and num != x.shape[axis]:
         raise ValueError(f"unstack: expected size {num} at axis {axis}, got shape {x.shape}")
-    return [squeeze(sliced(x, axis, i, i + 1), axis) for i in range(x.shape[axis])]
+    return [picked(x, axis, position) for position in range(x.shape[axis])]
 
 
 def _repeated(x: Tensor, axis: int, count: int, inner: bool) -> Tensor:

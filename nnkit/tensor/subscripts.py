@@ -11,13 +11,15 @@ from . import indexing, shapes
 from .core import BOOL, Tensor, as_tensor
 from .dispatch import apply, composite
 
+_PLAIN_ITEMS = frozenset({int, slice, type(None), type(Ellipsis)})
+_WHOLE = slice(None)
+
 
 @composite
 def getitem(x: Tensor, key: Any) -> Tensor:
-    items = [_parsed(item, x) for item in (key if isinstance(key, tuple) else (key,))]
-    # Beside index arrays, numpy counts plain integers as arrays when it places the result's axes.
-    picks = [place for place, item in enumerate(items) if isinstance(item, (Tensor, int))]
-    adjacent = not picks or picks[-1] - picks[0] == len(picks) - 1
+    items = key if isinstance(key, tuple) else (key,)
+    if not _PLAIN_ITEMS.issuperset(map(type, items)):
+        items = tuple([_parsed(item, x) for item in items])
     indices: dict[int, Tensor] = {}
     axis = 0
     for item in _without_ellipsis(items, x):
@@ -36,7 +38,11 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         else:
             indices[axis] = item
         axis += 1
-    return _gathered(x, indices, adjacent) if indices else x
+    if not indices:
+        return x
+    # Beside index arrays, numpy counts plain integers as arrays when it places the result's axes.
+    picks = [place for place, item in enumerate(items) if isinstance(item, (Tensor, int))]
+    return _gathered(x, indices, adjacent=picks[-1] - picks[0] == len(picks) - 1)
 
 
 def _parsed(item: Any, x: Tensor) -> Any:
@@ -52,22 +58,20 @@ def _parsed(item: Any, x: Tensor) -> Any:
     return index if index is item else index.to(x.device)
 
 
-def _without_ellipsis(items: list[Any], x: Tensor) -> list[Any]:
-    gaps = [place for place, item in enumerate(items) if item is Ellipsis]
-    used = sum(
-        item.ndim if isinstance(item, Tensor) and item.dtype == BOOL else 1
-        for item in items
-        if item is not None and item is not Ellipsis
-    )
-    if used > x.ndim or len(gaps) > 1:
+def _without_ellipsis(items: tuple[Any, ...], x: Tensor) -> tuple[Any, ...]:
+    gaps, unused = [], len(x.data.shape)
+    for place, item in enumerate(items):
+        if item is Ellipsis:
+            gaps.append(place)
+        elif item is not None:
+            unused -= item.ndim if isinstance(item, Tensor) and item.dtype == BOOL else 1
+    if unused < 0 or len(gaps) > 1:
         raise IndexError(f"too many indices for a tensor of shape {x.shape}")
-    if not gaps:
-        return items
-    return items[: gaps[0]] + [slice(None)] * (x.ndim - used) + items[gaps[0] + 1 :]
+    return items[: gaps[0]] + (_WHOLE,) * unused + items[gaps[0] + 1 :] if gaps else items
 
 
 def _sliced(x: Tensor, axis: int, item: slice) -> Tensor:
-    length = x.shape[axis]
+    length = x.data.shape[axis]
     start, stop, step = item.indices(length)
     if step < 0:
         x, start, stop, step = shapes.flip(x, axis), length - 1 - start, length - 1 - stop, -step
@@ -80,8 +84,7 @@ def _picked(x: Tensor, axis: int, position: int) -> Tensor:
     length = x.shape[axis]
     if not -length <= position < length:
         raise IndexError(indexing.out_of_range(position, length))
-    position %= length
-    return shapes.squeeze(shapes.sliced(x, axis, position, position + 1), axis)
+    return shapes.picked(x, axis, position % length)
 
 
 def _gathered(x: Tensor, indices: dict[int, Tensor], adjacent: bool) -> Tensor:
