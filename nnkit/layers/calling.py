@@ -81,18 +81,26 @@ def by_name(parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def as_input(value: Any, dtype: np.dtype | None) -> Any:
     """Like `as_argument`, but plain lists of numbers count as one array."""
-    if isinstance(value, (list, tuple, numbers.Real)) and all(
-        isinstance(leaf, numbers.Real) for leaf in nest.leaves(value)
-    ):
+    if _is_plain_numbers(value):
         value = np.asarray(value)
         if value.dtype.kind == "f" and dtype is None:
             dtype = np.dtype("float32")
     return as_argument(value, dtype)
 
 
+def _is_plain_numbers(value: Any) -> bool:
+    if not isinstance(value, (list, tuple)):
+        return type(value) not in (Tensor, np.ndarray) and isinstance(value, numbers.Real)
+    if value and type(value[0]) is Tensor:
+        return False
+    return all(isinstance(leaf, numbers.Real) for leaf in nest.leaves(value))
+
+
 def as_argument(value: Any, dtype: np.dtype | None) -> Any:
     """Arrays, however nested, as tensors, with floats in `dtype`. Other values stay as they are."""
-    if not isinstance(value, Tensor):
+    if type(value) is np.ndarray:
+        value = Tensor(value)
+    elif not isinstance(value, Tensor):
         if isinstance(value, (list, tuple, dict)):
             return nest.map_leaves(lambda leaf: as_argument(leaf, dtype), value)
         if not hasattr(value, "__array__") or isinstance(value, np.generic):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import threading
@@ -147,6 +148,30 @@ def given_arguments(instance: Configurable) -> dict[str, Any]:
 def is_built_in(thing: Any) -> bool:
     """Whether a class or function is nnkit's own."""
     return str(getattr(thing, "__module__", "")).partition(".")[0] == "nnkit"
+
+
+@functools.cache
+def assigned_by(kind: type) -> set[str]:
+    """The attributes that the methods of this very class assign, as Python 3.13 would list them."""
+    methods = [getattr(member, "fset", member) for member in vars(kind).values()]
+    return {
+        instruction.argval
+        for method in filter(inspect.isfunction, methods)
+        for instruction in dis.get_instructions(inspect.unwrap(method))
+        if instruction.opname == "STORE_ATTR"
+    }
+
+
+def refuse_taken_names(kind: type) -> None:
+    """A user's private method would replace one of nnkit's, or be hidden by an attribute."""
+    private = [name for name in vars(kind) if name[0] == "_" and name[:2] != "__"]
+    for base in filter(is_built_in, kind.__mro__) if private and not is_built_in(kind) else ():
+        for name in private:
+            if name in vars(base) or name in assigned_by(base):
+                raise TypeError(
+                    f"{kind.__name__} defines {name}, which its base class {base.__name__} uses "
+                    "for itself. Give it another name."
+                )
 
 
 @functools.cache

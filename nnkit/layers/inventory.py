@@ -13,6 +13,8 @@ from .weight import Weight
 
 _RECORDS = ("_arguments", "_built_with", "_compile_arguments", "_first_shapes")
 """Attributes that describe a layer, so that what they mention is not a part of it."""
+_PARTS = (Configurable, Weight)
+_HOLDERS = (list, tuple, dict)
 
 
 def attributes_of(thing: Any) -> list[Any]:
@@ -23,8 +25,9 @@ def attributes_of(thing: Any) -> list[Any]:
 class Inventory:
     """What is held in the attributes of `root`, at any depth, each thing once.
 
-    Training asks for this several times a step. So it is kept, with the contents of every list and
-    dict that it came from; comparing those is much quicker than searching them again.
+    Training asks for this several times a step. So it is kept, with every list and dict that it
+    came from, the types of their items, and those items that can be or hold a part. Comparing
+    these is much quicker than searching again.
 
     Attributes
     ----------
@@ -32,6 +35,7 @@ class Inventory:
     parts : layers and weights below `root`; a layer's weights come before its nested layers
     layers, weights : those of `parts`
     others : the remaining `Configurable` objects, such as metrics
+    holds_a_graph : whether keeping this would keep a graph alive after its attribute is replaced
     """
 
     def __init__(self, root: Any, layer_class: type) -> None:
@@ -40,25 +44,27 @@ class Inventory:
         self._layer_class = layer_class
         self._containers: list[Collection[Any]] = []
         self._seen = {id(root)}
+        self.holds_a_graph = False
         self.children = self._search(root)
         self.layers = [part for part in self.parts if not isinstance(part, Weight)]
         self.weights = [part for part in self.parts if isinstance(part, Weight)]
         self._lengths = list(map(len, self._containers))
-        self._contents = list(itertools.chain.from_iterable(self._containers))
+        contents = list(itertools.chain.from_iterable(self._containers))
+        self._types = list(map(type, contents))
+        self._matter = [isinstance(x, _PARTS + _HOLDERS) for x in contents]
+        self._mattering = list(itertools.compress(contents, self._matter))
 
     def is_current(self) -> bool:
-        contents = itertools.chain.from_iterable(self._containers)
-        return list(map(len, self._containers)) == self._lengths and all(
-            map(operator.is_, contents, self._contents)
+        contents = [*itertools.chain.from_iterable(self._containers)]
+        return (
+            [*map(len, self._containers)] == self._lengths
+            and [*map(type, contents)] == self._types
+            and all(map(operator.is_, itertools.compress(contents, self._matter), self._mattering))
         )
-
-    def holds_a_graph(self) -> bool:
-        """If so, keeping this would keep that graph alive after its attribute is replaced."""
-        return any(isinstance(x, Tensor) and x.origin is not None for x in self._contents)
 
     def _search(self, layer: Any) -> list[Any]:
         self._containers.append(vars(layer).values())
-        # `_learned` and `_fixed` come first, being set first.
+        # The weights from `add_weight` come first, since their lists are set first.
         held = list(self._held(attributes_of(layer), ()))
         children = {id(x): x for x in held if isinstance(x, self._layer_class)}
         for item in held:
@@ -74,10 +80,12 @@ class Inventory:
 
     def _held(self, items: Collection[Any], around: tuple[int, ...]) -> Iterator[Any]:
         for item in items:
-            if isinstance(item, (Configurable, Weight)):
+            if isinstance(item, _PARTS):
                 yield item
-            elif isinstance(item, (list, tuple, dict)) and id(item) not in around:
+            elif isinstance(item, _HOLDERS) and id(item) not in around:
                 inside = item.values() if isinstance(item, dict) else item
                 if not isinstance(item, tuple):
                     self._containers.append(inside)
                 yield from self._held(inside, (*around, id(item)))
+            elif around and isinstance(item, Tensor) and item.origin is not None:
+                self.holds_a_graph = True

@@ -12,6 +12,7 @@ from . import calling, inference, masking, penalties, regularizers, symbolic
 from .arguments import refuse_options
 from .calling import Parameters, context, overridable
 from .checks import name_in_error
+from .config import refuse_taken_names
 from .owning import Owner, once
 
 _BY_NAME: Any = object()  # the first argument came under the name that `call` gives it
@@ -63,6 +64,7 @@ class Layer(Owner):
     _computes_mask: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        refuse_taken_names(cls)
         super().__init_subclass__(**kwargs)
         inherited = cls._call_parameters
         cls._call_parameters = calling.parameters_of(cls.call, inherited)
@@ -117,13 +119,15 @@ class Layer(Owner):
     def __call__(
         self, inputs: Any = _BY_NAME, *args: Any, training: bool | None = None, **kwargs: Any
     ) -> Any:
-        if self._placed_on != modes.device and self._must_switch_device():
+        device = modes.device
+        if self._placed_on != device and self._must_switch_device():
             with self._on_own_device():
-                inputs, args, kwargs = calling.on_device((inputs, args, kwargs), modes.device)
+                if self._placed_on == "cpu":  # the way to a GPU is below
+                    inputs, args, kwargs = calling.on_device((inputs, args, kwargs), "cpu")
                 return Layer.__call__(self, inputs, *args, training=training, **kwargs)
         inherited, outermost = context.training, not context.calling
-        if outermost and modes.device != "cpu":  # tensors from before `nk.device` are on the host
-            inputs, args, kwargs = calling.on_device((inputs, args, kwargs), modes.device)
+        if outermost and device != "cpu":  # tensors from before `nk.device` are on the host
+            inputs, args, kwargs = calling.on_device((inputs, args, kwargs), device)
         try:
             if not self.built:
                 self._require_init()
@@ -134,12 +138,13 @@ class Layer(Owner):
                 if args:
                     args = calling.by_name(self._call_parameters, args, kwargs)
                     training = kwargs.pop("training", training)
-                if symbolic.among((inputs, args, kwargs)):
+                if symbolic.among((inputs, *args, *kwargs.values())):
                     return self._call_symbolically(inputs, args, kwargs, training)
                 mask = kwargs.pop("mask", None)
                 inputs = calling.as_input(inputs, dtype)
                 args = calling.as_argument(args, dtype) if args else args
-                kwargs = {key: calling.as_argument(arg, dtype) for key, arg in kwargs.items()}
+                for key, arg in kwargs.items():
+                    kwargs[key] = calling.as_argument(arg, dtype)
                 if mask is not None:
                     inputs = masking.with_masks(inputs, mask)
             elif inputs.data.dtype is not dtype:
@@ -168,7 +173,9 @@ class Layer(Owner):
                 name_in_error(repr(self), error)
             raise
         finally:
-            context.training, context.calling = inherited, not outermost
+            context.training = inherited
+            if outermost:
+                context.calling = False
 
     def _must_switch_device(self) -> bool:
         """For a call that comes from another device. A layer without weights runs on any."""
@@ -190,6 +197,8 @@ class Layer(Owner):
     def _call_with_masks(self, inputs: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         plain = isinstance(inputs, Tensor) and inputs.mask is None
         mask = None if plain else masking.masks_of(inputs)
+        if mask is None and not self._computes_mask and "constants" not in kwargs:
+            return self.call(inputs, *args, **kwargs)
         takes_mask = "mask" in self._call_parameters.names
         stepwise = self.supports_masking and not takes_mask
         # A cell answers for the masks of its constants, such as an attention memory.

@@ -52,8 +52,10 @@ def zero_padding(x: Any) -> Any:
 
 def masks_of(inputs: Any) -> Any:
     """The mask of each tensor, nested like `inputs`; None if there is none at all."""
-    masks = nest.map_leaves(_own_mask, inputs)
-    return masks if nest.leaves(masks) else None
+    for x in nest.leaves(inputs):
+        if isinstance(x, Tensor) and x.mask is not None:
+            return nest.map_leaves(_own_mask, inputs)
+    return None
 
 
 def _own_mask(x: Any) -> Tensor | None:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # The calls would bring whole models along.
 _NOT_COPIED = ("_build_lock", "_kept_inventory", "_symbolic_calls")
+_OWN_WEIGHTS = ("_own_trainable_weights", "_own_fixed_weights")
 
 
 def once(build: Callable[..., None]) -> Callable[..., None]:
@@ -46,7 +47,7 @@ def once(build: Callable[..., None]) -> Callable[..., None]:
         if layer.built:
             return None
         layer._follow_if_new()
-        before = dict(vars(layer), _learned=layer._learned[:], _fixed=layer._fixed[:])
+        before = vars(layer) | {name: vars(layer)[name][:] for name in _OWN_WEIGHTS}
         settled = [] if layer._trainable or layer._freeze_when_built else layer.flatten_layers()
         layer._building = True
         try:
@@ -99,8 +100,8 @@ class Owner(Configurable):
         self._trainable = bool(trainable)
         self._freeze_when_built = not trainable  # nested layers do not exist yet
         self._building = False
-        self._learned: list[Weight] = []
-        self._fixed: list[Weight] = []
+        self._own_trainable_weights: list[Weight] = []
+        self._own_fixed_weights: list[Weight] = []
         if modes.device != "cpu":
             self._placed_on = modes.device
 
@@ -113,7 +114,7 @@ class Owner(Configurable):
         return (dict(attributes), users) if users else dict(attributes)
 
     def _require_init(self) -> None:
-        if not hasattr(self, "_learned"):
+        if not hasattr(self, "_own_trainable_weights"):
             raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__() first")
 
     def add_weight(
@@ -147,7 +148,7 @@ class Owner(Configurable):
         loading = rebuilding.sandbox  # if so, the values are about to come from a file
         with for_keeps(), self._on_own_device():
             value = 0 if loading else initializers.get(initializer)(shape, dtype=dtype)
-        name = name or f"weight_{len(self._learned) + len(self._fixed)}"
+        name = name or f"weight_{len(self._own_trainable_weights) + len(self._own_fixed_weights)}"
         weight = Weight(value, dtype, trainable and self._trainable, f"{self.name}/{name}")
         if loading:
             loading.postpone(weight, shape, initializer)
@@ -162,14 +163,14 @@ class Owner(Configurable):
             weight.resizable_axis = checked_axis(resizable_axis, len(shape))
         weight.regularizer = regularizers.get(regularizer)
         weight.constraint = constraints.get(constraint)
-        (self._learned if trainable else self._fixed).append(weight)
+        (self._own_trainable_weights if trainable else self._own_fixed_weights).append(weight)
         return weight
 
     def _inventory(self) -> Inventory:
         inventory = self._kept_inventory
         if inventory is None or not inventory.is_current():
             inventory = Inventory(self, Owner)
-            self._kept_inventory = None if inventory.holds_a_graph() else inventory
+            self._kept_inventory = None if inventory.holds_a_graph else inventory
         return inventory
 
     def flatten_layers(self) -> list[Layer]:
@@ -206,7 +207,7 @@ class Owner(Configurable):
     def trainable(self, value: bool) -> None:
         for layer in self.flatten_layers():
             layer._trainable, layer._freeze_when_built = bool(value), False
-            for weight in layer._learned:
+            for weight in layer._own_trainable_weights:
                 weight.trainable = value
 
     @overridable

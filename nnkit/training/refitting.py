@@ -36,18 +36,25 @@ def layers_with_statistics(model: Fitting) -> list[Any]:
         for layer in model.flatten_layers()
         if layer.trainable
         and isinstance(getattr(layer, "momentum", None), float)
-        and any("/moving_" in weight.name for weight in layer._fixed)
+        and any("/moving_" in weight.name for weight in layer._own_fixed_weights)
     ]
 
 
 def statistics(model: Fitting) -> list[Weight]:
     """The weights that `refit` may change."""
-    return [weight for layer in layers_with_statistics(model) for weight in layer._fixed]
+    return [
+        weight for layer in layers_with_statistics(model) for weight in layer._own_fixed_weights
+    ]
 
 
 def keep_frozen_statistics(model: Fitting, optimizer: Optimizer) -> None:
     """Before training goes on from the raw weights: a layer frozen meanwhile keeps what it has."""
-    frozen = [x for layer in model.flatten_layers() if not layer.trainable for x in layer._fixed]
+    frozen = [
+        x
+        for layer in model.flatten_layers()
+        if not layer.trainable
+        for x in layer._own_fixed_weights
+    ]
     averaging.leave_as_they_are(optimizer.slots, frozen)
 
 
@@ -76,7 +83,7 @@ def refit(model: Fitting, batches: Iterable[Batch]) -> None:
                 layer.momentum = 0.0 if layer in pools else earlier / (rows or 1)
             with at_batch(model, batch):
                 _run(model, batch)
-        found: dict[Weight, Any] = {w: w.data for layer in layers for w in layer._fixed}
+        found: dict[Weight, Any] = {w: w.data for layer in layers for w in layer._own_fixed_weights}
     with uninterrupted():
         for weight, values in found.items():
             weight.assign(values)

@@ -226,3 +226,39 @@ def test_the_input_may_be_passed_by_name_and_common_names_are_free():
     assert layer.flatten_layers() == [layer, layer.output]
     with pytest.raises(TypeError, match="first argument or as x="):
         layer(y=[1.0])
+
+
+def test_private_names_of_a_users_layer_do_not_collide_unnoticed():
+    class Scaled(layers.Layer):
+        def build(self, input_shape):
+            self.scale = self.add_weight(initializer="ones")
+
+        def _fixed(self, x):
+            return x + 1
+
+        def _learned(self, x):
+            return x * self.scale
+
+        def call(self, x):
+            return self._learned(self._fixed(x))
+
+    assert Scaled()(nk.ones(2)).tolist() == [2, 2]
+    for base, name in [(layers.Layer, "_inventory"), (Scaled, "_trainable"), (nk.Model, "_layers")]:
+        with pytest.raises(TypeError, match=f"defines {name}, .* another name"):
+            type("Mine", (base,), {name: lambda self: None})
+
+
+def test_the_list_of_weights_follows_parts_and_outlasts_other_attributes():
+    holder, first, second = layers.Layer(), layers.Dense(2), layers.Dense(3)
+    for layer in (first, second):
+        layer.build((None, 1))
+    holder.steps, holder.part, holder.group = 1000, first, [first]
+    kept = holder._inventory()
+    holder.steps += 1
+    assert holder._inventory() is kept
+    holder.part = second
+    assert [w.shape for w in holder.weights] == [(1, 3), (3,), (1, 2), (2,)]
+    holder.group[0] = second
+    assert [w.shape for w in holder.weights] == [(1, 3), (3,)]
+    holder.steps = first
+    assert [w.shape for w in holder.weights] == [(1, 2), (2,), (1, 3), (3,)]

@@ -7,14 +7,13 @@ own private attributes never reach a file.
 from __future__ import annotations
 
 import copy
-import dis
 import functools
 import inspect
 from collections.abc import Iterator
 from typing import Any
 
 from ...layers import symbolic
-from ...layers.config import Configurable, given_arguments, is_built_in
+from ...layers.config import Configurable, assigned_by, given_arguments, is_built_in
 from ...layers.layer import Layer
 from ...layers.weight import Weight
 from ...optim import Optimizer
@@ -58,7 +57,10 @@ def fields_of(thing: Any) -> dict[str, Any]:
     fields[HIDDEN_LAYERS] = [x for x in held if isinstance(x, Layer)]
     fields[HIDDEN_STREAMS] = [x for x in held if type(x) is SeedGenerator]
     if isinstance(thing, Layer):
-        fields[OWN_WEIGHTS], fields[TRAINABLE] = thing._learned + thing._fixed, thing._trainable
+        fields[OWN_WEIGHTS], fields[TRAINABLE] = (
+            thing._own_trainable_weights + thing._own_fixed_weights,
+            thing._trainable,
+        )
     if hasattr(thing, "_run_stream"):
         fields[RUN_STREAM] = thing._run_stream.__getstate__()
     if isinstance(thing, Optimizer):
@@ -184,7 +186,7 @@ def _is_internal(kind: type, name: str) -> bool:
 
 @functools.cache
 def _assigned_by_nnkit(kind: type) -> set[str]:
-    return set().union(*(_assigned_by(base) for base in kind.__mro__ if is_built_in(base)))
+    return set().union(*(assigned_by(base) for base in kind.__mro__ if is_built_in(base)))
 
 
 @functools.cache
@@ -192,21 +194,9 @@ def _bookkeeping(kind: type) -> set[str]:
     """What the base classes keep about building, compiling and the last run."""
     names = {"slots"} if issubclass(kind, Optimizer) else set()
     for base in filter(is_built_in, kind.__mro__):
-        assigned = _assigned_by(base)
+        assigned = assigned_by(base)
         if issubclass(base, Compiling):
             names |= assigned - _MODEL_FIELDS
         elif base in (*Layer.__mro__, Metric, Optimizer):
             names |= {name for name in assigned if name.startswith("_")}
     return names | _MARKS
-
-
-@functools.cache
-def _assigned_by(kind: type) -> set[str]:
-    """The attributes that the methods of this very class assign, as Python 3.13 would list them."""
-    methods = [getattr(member, "fset", member) for member in vars(kind).values()]
-    return {
-        instruction.argval
-        for method in filter(inspect.isfunction, methods)
-        for instruction in dis.get_instructions(inspect.unwrap(method))
-        if instruction.opname == "STORE_ATTR"
-    }

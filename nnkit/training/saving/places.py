@@ -28,7 +28,14 @@ def places_of(model: Layer) -> list[str]:
 
 def _labelled(layer: Layer) -> dict[str, Any]:
     """By the user's attribute, or else by a name that the user chose, or by kind and number."""
-    parts = {id(x): x for x in (*layer._learned, *layer._fixed, *layer._inventory().children)}
+    parts = {
+        id(x): x
+        for x in (
+            *layer._own_trainable_weights,
+            *layer._own_fixed_weights,
+            *layer._inventory().children,
+        )
+    }
     labelled = {}
     if not is_built_in(type(layer)):
         for path, part in held_by(fields_of(layer)):
