@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import tensor as ops
+from ..compiler import jit
 from ..layers.arguments import checked_number
 from ..tensor.core import Tensor
 from ..tensor.modes import modes, switched
@@ -23,6 +24,25 @@ from .sgd import LossReading
 _MOST_FOR_FULL = 4096
 _TRUSTED_DEGREES = 32  # of freedom in C
 _MOST_PASSES = 10  # without two gradients that differ; one odd example is then missed 1 in e¹⁰
+
+
+def _moments(rows: Tensor, diagonal: bool) -> tuple[Tensor, Tensor]:
+    """The mean and the sample covariance of (examples, n), in float64.
+
+    They are measured from the first row. Equal numbers can differ from their mean by rounding,
+    which would pass for a variance.
+    """
+    size, first = len(rows), ops.cast(rows[0], np.float64)
+    differences = ops.cast(rows, np.float64) - first
+    shift = ops.sum(differences, 0) / size
+    if diagonal:
+        products = ops.sum(ops.square(differences), 0) - ops.square(shift) * size
+    else:
+        products = differences.T @ differences - shift[:, None] * (shift * size)
+    return first + shift, products / (size - 1)
+
+
+_fused_moments = jit(_moments)
 
 
 class ConstantSGD(LossReading):
@@ -111,30 +131,30 @@ class ConstantSGD(LossReading):
         """By the gradients of each of `size` examples, out of `total`."""
         require_some(self.name, each, weights)
         norms(each, weights)  # which refuses NaN inside `fit`
-        rows = [ops.cast(g, np.float64).reshape(size, -1) for g in each.values()]
+        rows = [g.reshape(size, -1) for g in each.values()]
         changes = Changes(self.name)
         gain = 2 * size * (self.gradient_accumulation_steps or 1) / total
-        direction = self._preconditioned(changes, ops.concatenate(rows, axis=1), total) * gain
+        direction = self._preconditioned(changes, rows, total) * gain
         ends = itertools.pairwise([0, *itertools.accumulate(weight.size for weight in each)])
         moves = {w: direction[a:b].reshape(w.shape) for w, (a, b) in zip(each, ends, strict=True)}
         gradients = checked(self.name, list(map(moves.get, weights)), weights)
         items = counted(self.name, size if count is None else count)
         self._learn(changes, [Term("", gradients, items)], weights)
 
-    def _preconditioned(self, changes: Changes, gradients: Tensor, total: int) -> Tensor:
-        """C⁻¹ g, for gradients (examples, n) of some of `total` examples."""
-        size, n = gradients.shape
+    def _preconditioned(self, changes: Changes, parts: list[Tensor], total: int) -> Tensor:
+        """C⁻¹ g, for the gradients (examples, n), in parts, of some of `total` examples."""
+        size, n = len(parts[0]), sum(part.shape[1] for part in parts)
         if n > _MOST_FOR_FULL and not self.diagonal:
             raise ValueError(
                 f"{self.name}: a full covariance serves up to {_MOST_FOR_FULL} numbers, got "
                 f"weights with {n}. Pass diagonal=True."
             )
-        mean = ops.mean(gradients, 0)
-        # Equal numbers can differ from their mean by rounding, which would pass for a variance.
-        differences = gradients - gradients[0]
-        centred = differences - ops.mean(differences, 0)
-        products = ops.sum(ops.square(centred), 0) if self.diagonal else centred.T @ centred
-        covariance, steps = products / (size - 1), 1
+        if self.diagonal:
+            moments = zip(*[_fused_moments(part, True) for part in parts], strict=True)
+            mean, covariance = map(ops.concatenate, moments)
+        else:
+            mean, covariance = _moments(ops.concatenate(parts, axis=1), False)
+        steps = 1
         if self.covariance is not None and self.covariance.shape == covariance.shape:
             # Later steps count more, so that the way down to the posterior is soon forgotten.
             steps = self.covariance_steps + 1

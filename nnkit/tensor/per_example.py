@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from . import creation, shapes
+from . import creation
 from .autograd import grad
 from .core import Tensor
+from .devices import module_for
 
 
 def per_example_grad(
@@ -38,21 +39,22 @@ def per_example_grad(
     count = len(losses)
     if not count:
         raise ValueError("per_example_grad: expected at least one loss, got none")
-    rows = []
+    found: list[Tensor | None] = [None] * len(xs)
     for at in range(count):
         if isinstance(losses, Tensor):
-            loss, seed = losses, creation.eye(1, count, at, losses.dtype, losses.device).data[0]
+            loss, seed = losses, module_for(losses.device).zeros(count, losses.dtype)
+            seed[at] = 1
         else:
             loss, seed = losses[at], None
         retain = retain_graph or at < count - 1
-        rows.append(grad(loss, xs, grad_outputs=seed, retain_graph=retain, allow_unused=True))
-    found: list[Tensor | None] = []
-    for position, (x, *column) in enumerate(zip(xs, *rows, strict=True)):
-        if any(g is not None for g in column):
-            found.append(shapes.stack([creation.zeros_like(x) if g is None else g for g in column]))
-        elif allow_unused:
-            found.append(None)
-        else:
+        grads = grad(loss, xs, grad_outputs=seed, retain_graph=retain, allow_unused=True)
+        for position, (x, g) in enumerate(zip(xs, grads, strict=True)):
+            if g is not None:
+                if (rows := found[position]) is None:
+                    rows = found[position] = creation.zeros((count, *x.shape), x.dtype, x.device)
+                rows.data[at] = g.data
+    for position, rows in enumerate(found):
+        if rows is None and not allow_unused:
             raise ValueError(
                 f"per_example_grad: no loss depends on xs[{position}], or requires_grad is off on "
                 "it. Pass allow_unused=True to get None."
