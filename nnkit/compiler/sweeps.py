@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
@@ -26,34 +26,28 @@ from .tracing import Recording, trace_call
 if TYPE_CHECKING:
     from .cpu.sweeping import PointwiseCode, SquaresCode
 
-Job: TypeAlias = tuple[Array, Sequence[Tensor]]  # a source, and the states that it changes
 _DTYPES = frozenset(map(np.dtype, ("float32", "float64")))
 
 
-def may_sweep() -> bool:
-    return modes.compiling and not modes.detecting_anomalies
+def can_sweep(array: Any, kind: type = ndarray) -> bool:
+    compiling = modes.compiling and not modes.detecting_anomalies
+    return compiling and type(array) is kind and array.dtype in _DTYPES
 
 
-def is_sweepable(array: Any, kind: type = ndarray) -> bool:
-    return type(array) is kind and array.dtype in _DTYPES
+def _most_references(arrays: list[Any]) -> int:
+    return max(map(sys.getrefcount, arrays))
 
 
-def _references(tensor: Tensor) -> int:
-    array = tensor.data
-    return sys.getrefcount(array)
-
-
-_UNSHARED = _references(wrap(np.empty(1)))
+_ALONE = _most_references([np.empty(1)]) + 1  # its tensor has one too
 
 
 def unshared(tensor: Tensor) -> Any:
     """The tensor's array, contiguous and safe to write into."""
-    array = tensor.data  # counted just as in `_references`
-    if sys.getrefcount(array) <= _UNSHARED and array.base is None:
-        flags = array.flags
-        if flags.carray if type(array) is ndarray else flags.c_contiguous:
-            return array
-    tensor.data = array = array.copy()
+    if _most_references([tensor.data]) <= _ALONE and tensor.data.base is None:
+        flags = tensor.data.flags
+        if flags.carray and flags.owndata if type(tensor.data) is ndarray else flags.c_contiguous:
+            return tensor.data
+    tensor.data = array = tensor.data.copy()
     return array
 
 
@@ -88,26 +82,24 @@ class Sweep:
     ) -> None:
         recording, inputs = _traced(function, dtype, numbers, states)
         self._literals = [x.item() for x in recording.literals.values()]
-        self._dtype, self._states = dtype, states
         scalars, vectors = tuple(inputs[: -1 - states]), tuple(inputs[-1 - states :])
         self._code = _pointwise_code(scalars, vectors, recording.loop.outputs)
 
-    def action(self, numbers: Sequence[float], jobs: Sequence[Job]) -> Callable[[], None]:
-        """A native call that overwrites the states of all the jobs. No Python code runs in it."""
-        dtype, rows, needed = self._dtype, [], []
-        for source, states in jobs:
-            arrays = [np.asarray(source, dtype, "C"), *map(unshared, states)]
-            size = source.size
-            for array in arrays:
-                if type(array) is not ndarray or array.size != size or array.dtype != dtype:
-                    raise ValueError(
-                        f"expected a weight and its state as {size} numbers in {dtype} on the "
-                        f"CPU, got {array.size} in {array.dtype}, in a {type(array).__name__}"
-                    )
-            rows += size, *map(id, arrays)
-            needed.append(arrays)
-        assert len(rows) == len(jobs) * (2 + self._states)
-        return self._code.prepared([*self._literals, *numbers], rows, needed)
+    def action(
+        self, numbers: Sequence[float], sources: list[Array], states: list[Tensor]
+    ) -> Callable[[], None] | None:
+        """A native call, free of Python code, that overwrites each source's states.
+
+        None unless all are on the CPU, in the sweep's dtype, and of their sources' shapes.
+        """
+        numbers, arrays = [*self._literals, *numbers], [state.data for state in states]
+        if _most_references(arrays) <= _ALONE and (
+            action := self._code.prepared(numbers, sources + arrays)
+        ):
+            return action
+        del arrays  # whose references would count
+        sources = [np.asarray(x, order="C") if type(x) is ndarray else x for x in sources]
+        return self._code.prepared(numbers, [*sources, *map(unshared, states)])
 
 
 class CudaSweep:
@@ -145,8 +137,12 @@ def _squares_code(dtype: np.dtype) -> SquaresCode:
 
 def sums_of_squares(arrays: list[Any]) -> list[float]:
     """One for each array. It is not finite if an element is not, or if it overflows float64."""
-    if len({(type(x), x.dtype) for x in arrays}) != 1:
+    first: Any = arrays[0] if arrays else None
+    if can_sweep(first) and (sums := _squares_code(first.dtype)(arrays)):
+        return sums
+    if len(arrays) != 1:
         return [sums_of_squares([x])[0] for x in arrays]
-    if is_sweepable(arrays[0]) and may_sweep():
-        return _squares_code(arrays[0].dtype)(list(map(np.ascontiguousarray, arrays)))
-    return [float(np.vdot(wide, wide)) for wide in (x.astype(float, copy=False) for x in arrays)]
+    if can_sweep(first) and (sums := _squares_code(first.dtype)([first.ravel("K")])):
+        return sums
+    wide = first.astype(float, copy=False)
+    return [float(np.vdot(wide, wide))]

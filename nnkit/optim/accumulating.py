@@ -28,15 +28,16 @@ def new_counts(counts: dict[str, float], terms: Sequence[Term]) -> dict[str, flo
 
 def add(changes: Changes, slots: dict[Tensor, Slots], terms: Sequence[Term]) -> None:
     for name, gradients, items in terms:
-        jobs = []
+        sources, totals = [], []
         for weight, gradient in gradients.items():
             named = slots.setdefault(weight, Slots()).named
             total = named.get(_SUM + name)
             if type(total) is Tensor and tables.rows_of(gradient) is None:
-                jobs.append((gradient.data, [total]))
+                sources.append(gradient.data)
+                totals.append(total)
             else:
                 changes.call(operator.setitem, named, _SUM + name, _plus(total, gradient * items))
-        changes.run(_ADD, [items], jobs)
+        changes.run(_ADD, [items], sources, totals)
 
 
 def take_means(

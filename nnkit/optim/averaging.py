@@ -8,7 +8,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from .. import tensor as ops
-from ..compiler.sweeps import Job
 from ..tensor.core import Tensor, wrap
 from .changes import Changes, Rule
 from .guard import on_failure, unless_failed
@@ -28,19 +27,15 @@ _MOVE = Rule(_moved)
 
 def follow(changes: Changes, slots: dict[Tensor, Slots], momentum: float, overwrite: bool) -> None:
     """Move each weight's average towards its updated value. It starts as the first of those."""
-    jobs: dict[float, list[Job]] = {}
-    averages = []
-    for weight, state in slots.items():
-        average, share = state.named.get(AVERAGE), 1 - momentum
-        if average is None:
-            average, share = ops.zeros_like(weight), 1.0
-            changes.call(operator.setitem, state.named, AVERAGE, average)
-            on_failure(state.named.pop, AVERAGE, None)
-        jobs.setdefault(share, []).append((changes.after(weight), [average]))
-        averages.append(average)
-    for share, alike in jobs.items():
-        changes.run(_MOVE, [share], alike, in_place=not overwrite)
-    for weight, average in zip(slots, averages, strict=True) if overwrite else ():
+    old = {w: state.named[AVERAGE] for w, state in slots.items() if AVERAGE in state.named}
+    new = {w: ops.zeros_like(w) for w in slots if w not in old}
+    for weight, average in new.items():
+        changes.call(operator.setitem, slots[weight].named, AVERAGE, average)
+        on_failure(slots[weight].named.pop, AVERAGE, None)
+    for share, averages in ((1 - momentum, old), (1.0, new)):
+        values = list(map(changes.after, averages))
+        changes.run(_MOVE, [share], values, list(averages.values()), in_place=not overwrite)
+    for weight, average in (old | new).items() if overwrite else ():
         value = constrained(weight, wrap(changes.after(average)))
         changes.replace(weight, unless_failed(value, weight))
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import tensor as ops
 from ..compiler import jit
-from ..compiler.sweeps import CudaSweep, Job, Sweep, is_sweepable, may_sweep, unshared
+from ..compiler.sweeps import CudaSweep, Sweep, can_sweep, unshared
 from ..tensor import deferred
 from ..tensor.core import FLOAT, Tensor, wrap
 from ..tensor.devices import Array, cuda_number, is_cuda
@@ -86,36 +86,46 @@ class Changes:
         self.call(setattr, tensor, "data", array)
 
     def run(
-        self, rule: Rule, numbers: Sequence[Any], jobs: Iterable[Job], in_place: bool = True
+        self,
+        rule: Rule,
+        numbers: Sequence[Any],
+        sources: list[Array],
+        states: list[Tensor],
+        in_place: bool = True,
     ) -> None:
-        """Apply the rule to each job. `numbers` are floats or, for jobs there, on the GPU.
+        """`states` has as many for each of the sources. `numbers` are floats, or on the GPU.
 
         Without `in_place`, the results can be read at once through `after`.
         """
-        swept: dict[tuple[np.dtype, int], list[Job]] = {}
-        sweeping = in_place and rule.fixed and may_sweep()
-        for job in jobs:
-            source, states = job
-            if states[-1].data.shape != source.shape and rule.fixed:  # a sweep would not notice
-                raise ValueError(
-                    f"{self._owner}: its state has shape {states[-1].shape}, but the weight now "
-                    f"has {source.shape}. A model resizes the state only of the optimizers that "
-                    "it holds."
-                )
-            if sweeping and is_sweepable(source) and type(states[0].data) is np.ndarray:
-                swept.setdefault((source.dtype, len(states)), []).append(job)
-            else:
-                self._run_aside(rule, numbers, source, states)
-        for (dtype, count), alike in swept.items():
-            self._actions.append(rule.sweep(dtype, len(numbers), count).action(numbers, alike))
+        if not sources:
+            return
+        first, count = sources[0], len(states) // len(sources)
+        if in_place and rule.fixed and can_sweep(first):
+            sweep = rule.sweep(first.dtype, len(numbers), count)
+            if action := sweep.action(numbers, sources, states):
+                return self._actions.append(action)
+        if len(sources) == 1:
+            return self._run_aside(rule, numbers, first, states)
+        for at, source in enumerate(sources):
+            self.run(rule, numbers, [source], states[at * count : (at + 1) * count], in_place)
 
     def _run_aside(
         self, rule: Rule, numbers: Sequence[Any], source: Array, states: Sequence[Tensor]
     ) -> None:
         arrays, dtype = [state.data for state in states], np.promote_types(source.dtype, FLOAT)
+        for array in arrays if rule.fixed else ():
+            if array.shape != source.shape:  # which might broadcast
+                raise ValueError(
+                    f"{self._owner}: its state has shape {array.shape}, but the weight now has "
+                    f"{source.shape}. A model resizes the state only of the optimizers that it "
+                    "holds."
+                )
+            if array.dtype != source.dtype:
+                raise ValueError(
+                    f"{self._owner}: its state has {array.dtype}, but the weight has {source.dtype}"
+                )
         numbers = [x.astype(dtype) if is_cuda(x) else np.array(x, dtype) for x in numbers]
-        on_cuda = is_cuda(source) and is_sweepable(source, type(arrays[0]))
-        if on_cuda and rule.fixed and source.size and may_sweep():
+        if rule.fixed and is_cuda(source) and source.size and can_sweep(source, type(arrays[0])):
             results = map(wrap, rule.on_cuda(numbers, source, arrays))
         else:
             pairs = zip(rule.computed(numbers, [source, *arrays]), states, strict=True)
@@ -139,7 +149,7 @@ class Changes:
         targets = [unshared(state) if in_place else state.data.copy() for state in states]
         parts = [wrap(target.take(rows, axis=0)) for target in targets]
         at_once = Changes(self._owner)
-        at_once.run(rule, numbers, [(source, parts)])
+        at_once.run(rule, numbers, [source], parts)
         at_once.commit()
         for state, target, part in zip(states, targets, parts, strict=True):
             if in_place:

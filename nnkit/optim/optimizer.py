@@ -292,10 +292,10 @@ class Optimizer(Configurable):
         self, weight: Tensor, gradient: Tensor, decay: float
     ) -> tuple[Array, Array] | None:
         """The only rows that will change, and their gradients, if they are known to be few."""
-        part = tables.rows_of(gradient)
-        if part is None or decay or not self._is_still_at_zero():
+        if type(gradient) is Tensor or decay or not self._is_still_at_zero():
             return None
-        return part[:2] if is_built_in(self.update) else None
+        part = tables.rows_of(gradient)
+        return part[:2] if part is not None and is_built_in(self.update) else None
 
     def _is_still_at_zero(self) -> bool:
         """Whether this class's own rule leaves weight and slots alone where the gradient is 0."""

@@ -6,15 +6,16 @@ import functools
 import math
 import operator
 import re
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import tensor as ops
-from ..compiler.sweeps import Job, is_sweepable, may_sweep
+from ..compiler.sweeps import can_sweep
 from ..layers.config import is_built_in
 from ..tensor.core import Tensor, wrap
-from ..tensor.devices import module_for
+from ..tensor.devices import Array, module_for
 from ..tensor.modes import modes
 from . import averaging
 from .changes import Changes, Rule
@@ -37,7 +38,8 @@ def prepare(
     averaged, every = optimizer.use_ema, optimizer.ema_overwrite_frequency
     overwriting = averaged and every is not None and step % every == 0
     decay = (optimizer.weight_decay or 0.0) * rate
-    alike: dict[tuple[float, float], list[Job]] = {}
+    # Weights that can go in one pass: their gradients, and each weight followed by its slots.
+    alike: dict[tuple[Any, ...], tuple[list[Array], list[Tensor]]] = defaultdict(lambda: ([], []))
     for (weight, gradient), scale in zip(gradients.items(), scales):  # noqa: B905
         slots = optimizer.slots.get(weight)
         if slots is None or len(slots) < optimizer.slot_count:
@@ -46,20 +48,21 @@ def prepare(
         own_decay = decay if decay and _decays(optimizer, weight) else 0.0
         constrained = getattr(weight, "constraint", None) is not None
         # Whatever is computed from the new weight before the commit needs it at once.
-        averaged_aside = averaged and not (is_sweepable(weight.data) and may_sweep())
-        in_place = not (constrained or overwriting or averaged_aside)
-        states = [weight, *slots]
+        in_place = not (constrained or overwriting or (averaged and not can_sweep(weight.data)))
+        numbers = rate, step, scale, own_decay
         if used := optimizer._rows_to_update(weight, gradient, own_decay):
-            changes.run_on_rows(rule, (rate, step, scale, own_decay), *used, states, in_place)
+            changes.run_on_rows(rule, numbers, *used, [weight, *slots], in_place)
         elif in_place and type(scale) is float:  # or else it is on the GPU
-            alike.setdefault((scale, own_decay), []).append((gradient.data, states))
+            sources, states = alike[numbers, len(slots)]
+            sources.append(gradient.data)
+            states += weight, *slots
         else:
-            changes.run(rule, (rate, step, scale, own_decay), [(gradient.data, states)], in_place)
+            changes.run(rule, numbers, [gradient.data], [weight, *slots], in_place)
         if constrained:
             value = averaging.constrained(weight, wrap(changes.after(weight)))
             changes.replace(weight, unless_failed(value, weight))
-    for numbers, jobs in alike.items():
-        changes.run(rule, (rate, step, *numbers), jobs)
+    for (numbers, _), (sources, states) in alike.items():
+        changes.run(rule, numbers, sources, states)
     if averaged:
         idle = [w for w in weights if w not in gradients and w.requires_grad]
         followed = {w: optimizer.slots[w] for w in [*gradients, *idle] if w in optimizer.slots}

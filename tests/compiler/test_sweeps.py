@@ -64,11 +64,40 @@ def test_a_gradient_that_is_another_weight_is_read_before_that_changes():
     assert (first.tolist(), second.tolist()) == ([-9, -18], [9, 18])
 
 
-def test_state_of_another_size_or_dtype_is_refused():
-    for array in (np.zeros(2, "float32"), np.zeros(3, "float16")):
-        optimizer, weight = optim.Adam(), nk.layers.Weight([1.0, 2.0, 3.0])
-        optimizer.apply([[0.0] * 3], [weight])
-        optimizer.slots[weight][0].data = array
-        with pytest.raises(ValueError, match="3 numbers in float32"):
-            optimizer.apply([[1.0] * 3], [weight])
-        assert weight.tolist() == [1, 2, 3]
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.ones((2, 3), "float32", order="F"),
+        lambda: np.ones((2, 6), "float32")[:, ::2],
+        lambda: read_only(np.ones((2, 3), "float32")),
+    ],
+)
+def test_state_in_any_layout_is_read_rightly(make):
+    optimizer, weights = (
+        optim.SGD(1.0, 0.5),
+        [nk.layers.Weight(np.zeros((2, 3), "f")) for _ in "ab"],
+    )
+    optimizer.apply([np.zeros((2, 3))] * 2, weights)
+    optimizer.slots[weights[1]][0].data = make()
+    gradient = np.arange(6, dtype="float32").reshape(3, 2).T
+    optimizer.apply([gradient] * 2, weights)
+    assert_allclose(weights, [-gradient, 0.5 - gradient])
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [(shape, "float32") for shape in [(2,), (3, 2), (1, 3), (2, 3, 1)]]
+    + [((2, 3), dtype) for dtype in ["float16", "int32", np.dtype("float32").newbyteorder()]],
+)
+def test_state_of_another_shape_or_dtype_is_refused(shape, dtype):
+    optimizer, weights = optim.Adam(), [nk.layers.Weight(np.zeros((2, 3), "f")) for _ in "ab"]
+    optimizer.apply([np.zeros((2, 3))] * 2, weights)
+    optimizer.slots[weights[1]][0].data = np.zeros(shape, dtype)
+    with pytest.raises(ValueError, match="its state has"):
+        optimizer.apply([np.ones((2, 3))] * 2, weights)
+    assert not np.any(weights)

@@ -6,6 +6,7 @@ That takes a tenth of the time of finding addresses and strides in Python and ca
 from __future__ import annotations
 
 import ctypes
+import sys
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
@@ -18,6 +19,8 @@ from .ir import BYTE, POINTER, Function, Module, Operand, Value
 
 _HEADER = object.__basicsize__  # it ends with the object's type
 _FASTCALL = 0x80  # (self, pointer to the arguments, their number)
+CONTIGUOUS, OWNS_DATA, WRITEABLE = 0x1, 0x4, 0x400  # an array's flags
+_SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 
 
 class _Field(IntEnum):
@@ -29,6 +32,7 @@ class _Field(IntEnum):
     SHAPE = 2
     STRIDES = 3
     DTYPE = 5
+    FLAGS = 6
 
 
 class _Method(ctypes.Structure):
@@ -75,6 +79,41 @@ def data_of(arrays: Value, number: Operand, dtype: np.dtype = POINTER) -> Value:
     return elements(arrays.at(number, INT).load(POINTER), dtype)
 
 
+def is_array(owner: Value) -> Value:
+    """Whether an object is a plain numpy array. Only then may the other functions here read it."""
+    return _read(owner, _Field.TYPE, INT).compare("eq", id(np.ndarray))
+
+
+def _rank(owner: Value) -> Value:
+    return _read(owner, _Field.RANK, np.dtype(ctypes.c_int)).astype(INT)
+
+
+def _length(owner: Value, axis: Value) -> Value:
+    return _read(owner, _Field.SHAPE, POINTER).at(axis, INT).load(INT)
+
+
+def size(owner: Value) -> Value:
+    """An array's number of elements."""
+    with owner.code.loop(0, _rank(owner), 1, [owner.code.value(1)]) as axis:
+        axis.carried = [axis.carried[0] * _length(owner, axis.counter)]
+    return axis.carried[0]
+
+
+def is_like(owner: Value, other: Value, dtype: np.dtype, flags: int) -> Value:
+    """Whether an array has the shape of the `other`, a dtype equal to this one, and these flags."""
+    # After its header and its scalar type, a dtype has a kind, a character and a byte order.
+    letters = _read(owner, _Field.DTYPE, POINTER).at(_HEADER + INT.itemsize, BYTE)
+    char, order = (letters.at(at, BYTE).load(BYTE).astype(INT) for at in (1, 2))
+    own_flags = _read(owner, _Field.FLAGS, np.dtype(ctypes.c_int)).astype(INT)
+    same = char.compare("eq", ord(dtype.char)) & order.compare("ne", _SWAPPED)
+    same = same & (own_flags & flags).compare("eq", flags)
+    same = same & _rank(owner).compare("eq", _rank(other))
+    with owner.code.loop(0, same.choose(_rank(owner), 0), 1, [same]) as axis:
+        equal = _length(owner, axis.counter).compare("eq", _length(other, axis.counter))
+        axis.carried = [axis.carried[0] & equal]
+    return axis.carried[0]
+
+
 def described(forms: Iterable[tuple[tuple[int, ...], tuple[int, ...], np.dtype]]) -> np.ndarray:
     """Shapes, strides and dtypes as `fits` takes them."""
     words = array("q", [0])
@@ -92,7 +131,7 @@ def write_fits(module: Module) -> None:
     counted = words.load(INT).compare("eq", count - 1)
     with code.loop(1, count, 1, [words.at(1, INT), counted]) as each:
         state, owner = each.carried[:], arguments.at(each.counter, INT).load(POINTER)
-        state[1] = state[1] & _read(owner, _Field.TYPE, INT).compare("eq", id(np.ndarray))
+        state[1] = state[1] & is_array(owner)
         with code.when(state[1], state):
             state[:] = _compared(owner, state[0])
         each.carried = state
@@ -103,9 +142,8 @@ def write_fits(module: Module) -> None:
 def _compared(owner: Value, words: Value) -> tuple[Value, Value]:
     """The words after those that describe one array, and whether `owner` is such an array."""
     code, rank = owner.code, words.at(1, INT).load(INT)
-    own_rank = _read(owner, _Field.RANK, np.dtype(ctypes.c_int)).astype(INT)
     same_dtype = _read(owner, _Field.DTYPE, INT).compare("eq", words.load(INT))
-    same = same_dtype & own_rank.compare("eq", rank)
+    same = same_dtype & _rank(owner).compare("eq", rank)
     with code.loop(0, same.choose(rank, 0), 1, [same]) as axis:
         for field, first in ((_Field.SHAPE, 2), (_Field.STRIDES, rank + 2)):
             found = _read(owner, field, POINTER).at(axis.counter, INT).load(INT)

@@ -203,22 +203,23 @@ class Crew:
         self._board = immortal(array("q", [0] * _Board.END))
         self._address = self._board.buffer_info()[0]
         self._serve = ctypes.CFUNCTYPE(None, word)(addresses["serve"])
-        share_out = ctypes.CFUNCTYPE(None, word, word, ctypes.c_char_p, word)
+        share_out = ctypes.CFUNCTYPE(None, word, word, word, word)
         self._share_out = share_out(addresses["share_out"])
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._helpers: list[threading.Thread] = []
         self.launch = interpreter.built_in("launch", addresses["launch"], np.asarray(self._board))
         self.fits = interpreter.built_in("fits", addresses["fits"])
 
-    def shared(self, function: int, job: bytes, workers: int, *needed: Any) -> Callable[[], None]:
+    def shared(self, function: int, job: array, workers: int, *needed: Any) -> Callable[[], None]:
         """A call, free of Python code, of `function(job, worker)` for each worker.
 
         It keeps alive what is `needed`.
         """
         if workers > 1:
             self.wake(workers - 1)
-        action = functools.partial(self._share_out, self._address, function, job, workers)
-        action.needed = needed  # type: ignore[attr-defined]
+        address = job.buffer_info()[0]
+        action = functools.partial(self._share_out, self._address, function, address, workers)
+        action.needed = job, needed  # type: ignore[attr-defined]
         return action
 
     def wake(self, wanted: int) -> None:
