@@ -352,15 +352,15 @@ def test_threads_that_share_a_function_get_their_own_values():
 
 
 def test_a_scan_that_ends_early_is_reused_until_its_condition_changes(traces):
-    limit = types.SimpleNamespace(value=20)
+    limit = [20]
 
     def counts():
         def until(total, _):
-            return total[:, 0] >= limit.value
+            return total[:, 0] >= limit[0]
 
         xs = nk.ones((40, 2, 1))
         return nk.scan(lambda h, x: (h + x, ()), nk.zeros((2, 1)), xs, until=until)[0].tolist()
 
     assert is_reused(counts, traces) and counts() == [[20], [20]]
-    limit.value = 7
+    limit[0] = 7
     assert counts() == [[7], [7]]
