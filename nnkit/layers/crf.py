@@ -6,13 +6,17 @@ import math
 from typing import Any
 
 from .. import tensor as ops
+from ..compiler import jit
 from ..tensor.core import Tensor
-from . import constraints, initializers, regularizers
+from ..tensor.dispatch import apply
+from ..tensor.indexing import positions
+from ..tensor.pointwise import IDENTITY
+from . import activations, constraints, initializers, regularizers
 from .arguments import checked_count
 from .chains import Chain
 from .checks import feature_size, require_features
 from .configured import add_configured
-from .dense import affine
+from .dense import activated
 from .layer import Layer
 from .masking import where_real, with_mask, zero_padding
 
@@ -92,16 +96,21 @@ class CRF(Layer):
         require_features(inputs, self.kernel.shape[0] if self.use_kernel else self.units, _AXES)
         potentials = with_mask(zero_padding(inputs), None)
         if self.use_kernel:
-            potentials = affine(potentials, self.kernel, self.bias)
-        start = end = ops.zeros((self.units,), self.dtype, potentials.device)
+            potentials = activated(potentials, self.kernel, self.bias, activations.linear)
         if self.use_boundary:
             start, end = self.start, self.end
-        # Copies, since a metric may read the chain after an optimizer has changed the weights.
-        chain = Chain(potentials, self.transitions * 1, start * 1, end * 1, mask)
-        return Tagging(chain.marginals() if self.return_marginals else self._best(chain), chain)
+        else:
+            start = end = ops.zeros((self.units,), self.dtype, potentials.device)
+        # As they are now, since a metric may read the chain after an optimizer has changed them.
+        transitions, start, end = (apply(IDENTITY, w) for w in (self.transitions, start, end))
+        chain = Chain(potentials, transitions, start, end, mask)
+        if self.return_marginals:
+            return Tagging(chain.marginals(), chain)
+        return Tagging(_one_hot(*chain.best_path(), potentials, mask), chain)
 
-    def _best(self, chain: Chain) -> Tensor:
-        tags, scores = chain.best_path()
-        path = ops.one_hot(tags, self.units, dtype=self.dtype)
-        path = ops.where(ops.isfinite(scores)[:, None, None], path, math.nan)  # none is the best
-        return path if chain.mask is None else where_real(chain.mask, path, 0)
+
+@jit
+def _one_hot(tags: Tensor, scores: Tensor, like: Tensor, mask: Tensor | None) -> Tensor:
+    path = ops.cast(positions(like, 2) == tags[..., None], like.dtype)
+    path = ops.where(ops.isfinite(scores)[:, None, None], path, math.nan)  # none is the best
+    return path if mask is None else where_real(mask, path, 0)

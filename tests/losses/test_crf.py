@@ -63,6 +63,33 @@ def test_gradients_with_gaps_and_forbidden_transitions():
     assert nk.gradcheck(likelihood, [potentials, transitions, start, end])
 
 
+def test_gradients_with_gaps_and_mild_transitions():
+    tags, *scores = problem()
+
+    def likelihood(potentials, transitions, start, end):
+        return crf_log_likelihood(tags, potentials, transitions, REAL, start, end)
+
+    assert nk.gradcheck(likelihood, scores)
+
+
+@pytest.mark.parametrize("barrier", [29, 31, 60, 120])
+def test_a_tag_that_is_unlikely_now_still_counts_in_float32(barrier):
+    """Tag 1 starts far behind, but only from there is the way on open."""
+    transitions = np.array([[-barrier] * 2, [barrier] * 2], "float32")
+    potentials = np.array([[[0, -2 * barrier], [0, 0]]], "float32")
+    assert_allclose(crf_log_likelihood([[0, 0]], potentials, transitions), -np.log(4), rtol=1e-5)
+
+
+def test_a_step_without_a_possible_tag_spares_the_other_rows():
+    tags, potentials, transitions, *_ = problem(rows=2)
+    potentials[0, 2] = -np.inf
+    transitions = nk.Tensor(transitions, requires_grad=True)
+    with np.errstate(invalid="ignore"):
+        (found,) = nk.grad(crf_log_likelihood(tags, potentials, transitions)[1], transitions)
+    (expected,) = nk.grad(crf_log_likelihood(tags[1:], potentials[1:], transitions), transitions)
+    assert_allclose(found, expected)
+
+
 def test_ties_give_one_whole_path():
     alternating = np.array([[-np.inf, 0], [0, -np.inf]])
     assert crf_decode(np.zeros((1, 4, 2)), alternating).tolist() in ([[0, 1] * 2], [[1, 0] * 2])
@@ -157,6 +184,8 @@ def test_an_output_keeps_its_loss_when_the_weights_change():
     layer, loss = layers.CRF(2), losses.CRFLoss()
     outputs = layer(np.ones((1, 3, 2)))
     before = loss([[0, 1, 1]], outputs).item()
+    nk.optim.SGD(1.0).apply([nk.random.normal(w.shape) for w in layer.weights], layer.weights)
+    assert loss([[0, 1, 1]], outputs).item() == before
     layer.set_weights([np.arange(w.size).reshape(w.shape) for w in layer.get_weights()])
     assert loss([[0, 1, 1]], outputs).item() == before
 

@@ -41,7 +41,8 @@ def crf_log_likelihood(
     start, end : (n,); zeros by default
     """
     require_equal_rows(tags, potentials)
-    return _chain(potentials, transitions, mask, start, end).log_likelihood(tags)
+    chain, path = _chain(potentials, transitions, mask, start, end).paired_with(tags)
+    return -chain.surprise(path)
 
 
 @on_device_of("potentials")
@@ -128,7 +129,7 @@ class CRFLoss(BuiltInLoss):
             )
         real = shared_mask(y_pred, y_pred.chain.mask, y_pred.mask)
         chain, tags = y_pred.chain._replace(mask=real).paired_with(y_true)
-        values = -chain.log_likelihood(tags)
+        values = chain.surprise(tags)
         values.mask = None if chain.mask is None else ops.any(chain.mask, 1)
         return values
 
