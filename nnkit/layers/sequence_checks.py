@@ -74,7 +74,7 @@ def checked_labels(role: str, x: Tensor, real: np.ndarray, classes: int, filler:
     wrong = real & ~((values >= 0) & (values < classes))
     if values.dtype.kind == "f":
         wrong |= real & (np.floor(values) != values)
-    if wrong.any():
+    if np.count_nonzero(wrong):
         row, place = np.argwhere(wrong)[0]
         raise ValueError(
             f"expected {role} that are whole numbers from 0 to {classes - 1}, "

@@ -43,7 +43,8 @@ def fused_values(
     if mask is not None:
         target, prediction = with_mask(target, None), with_mask(prediction, None)
     settings = [x if type(x) in _PLAIN else _replayable(x) for x in (axis, *options)]
-    values, counted, *checks = _fused(function, target, prediction, mask, *settings)
+    found = _fused(function, target, prediction, mask, *settings)
+    values, counted, *checks = found if type(found) is tuple else (found, None)
     for counts in checks:
         if all([np.count_nonzero(count.data) for count in counts]):
             with eager(), ops.no_grad():
@@ -71,8 +72,9 @@ def _values(
 @jit
 def _fused(
     function: Any, target: Tensor, prediction: Tensor, mask: Tensor | None, *settings: Any
-) -> tuple[Any, ...]:
-    """The values; their mask, if it is not `mask`; and for each doubt, the counts of its signs."""
+) -> Any:
+    """The values. If there is more to tell, with their own mask or None, and for each doubt the
+    counts of its signs."""
     found: list[Doubt] = []
     outer = doubts.set(None if prediction.trace is None else found)
     try:
@@ -80,6 +82,8 @@ def _fused(
     finally:
         doubts.reset(outer)
     counted, values.mask = None if values.mask is mask else values.mask, None
+    if counted is None and not found:
+        return values
     checks = [[_count(sign) for sign in doubt] for doubt in found]
     alone: dict[Any, list[Tensor]] = {}  # those of one sign need only one result between them
     for count, *others in checks:

@@ -15,12 +15,12 @@ import numpy as np
 from .. import tensor as ops
 from ..layers.masking import with_mask
 from ..layers.sequence_checks import padded_rows, require_equal_rows, shared_mask
+from ..tensor import autograd
 from ..tensor.core import FLOAT, Tensor, TensorLike, as_tensor, with_logits_alike, wrap
 from ..tensor.devices import Array, is_cuda
-from ..tensor.dispatch import apply
+from ..tensor.modes import modes
 from ..tensor.nest import outline
 from ..tensor.op import Shape, checked_axis
-from ..tensor.reductions import SUM_OVER_COUNT
 from .placement import on_device_of
 from .targets import array_of, doubts, filling, mismatch
 
@@ -44,7 +44,7 @@ class Totals:
     __slots__ = ("_terms", "items")
 
     def __init__(self, terms: Tensor, items: float | Array) -> None:
-        # On the host, the sum waits to become one op with the division.
+        # On the host, the sum waits to become one step with the division.
         plain = type(terms.data) is np.ndarray and terms.data.dtype.char in "fd"
         self._terms, self.items = terms if plain else ops.sum(terms), items
 
@@ -55,16 +55,34 @@ class Totals:
     def total(self) -> Tensor:
         """The sum."""
         terms = self._terms
-        return apply(SUM_OVER_COUNT, terms, count=1) if terms.data.shape else terms
+        return _sum_over(terms, 1) if terms.data.shape else terms
 
     def mean(self) -> Tensor:
         """total / items, or 0 if there are none."""
         if self._terms.data.shape:
-            return apply(SUM_OVER_COUNT, self._terms, count=self.items or 1)
+            return _sum_over(self._terms, self.items or 1)
         if not is_cuda(self.items):
             return self.total / (self.items or 1)
         divisor = wrap(self.items + (self.items == 0))
         return self.total / ops.cast(divisor, np.promote_types(self.total.dtype, FLOAT))
+
+
+def _sum_over(terms: Tensor, count: float) -> Tensor:
+    """sum(terms) / count on the host, as one step of autograd where the ops would be three."""
+    if modes.trace is not None:  # which must see every op
+        return ops.sum(terms) / count
+    result, shape = wrap(np.asarray(np.add.reduce(terms.data, None) / count)), terms.data.shape
+
+    def spread(grads: list[Tensor], wanted: Any) -> list[Tensor]:
+        if grads[0].requires_grad:
+            return [ops.broadcast_to(grads[0] / count, shape)]
+        shares = np.empty(shape, grads[0].data.dtype)  # compiled code would copy a broadcast
+        shares.fill(grads[0].data.item() / count)
+        return [wrap(shares)]
+
+    if terms.requires_grad:
+        autograd.attach([result], [terms], spread)
+    return result
 
 
 def as_batches(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:

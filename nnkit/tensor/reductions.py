@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import pointwise, shapes
-from .core import BOOL, INT, Axes, Tensor, TensorLike, as_tensor, wrap
-from .devices import module_for
+from .core import BOOL, INT, Axes, Tensor, TensorLike, as_tensor
 from .dispatch import apply, composite, sized_composite
 from .op import Kind, Op, Shape, checked_axes, checked_axis, each, replaced, same_shape
 from .pointwise import as_floats, cast, exp, log, stop_gradient, where
@@ -43,15 +42,6 @@ SUM: Op = _reduction(
     lambda g, y, x, axes: apply(shapes.BROADCAST_TO, g, shape=x.shape),
     pointwise.ADD,
     "nothing",
-)
-# `sum(x) / count` as one step of autograd, since every loss ends in it.
-SUM_OVER_COUNT = Op(
-    "sum_over_count",
-    Kind.EAGER_ONLY,
-    lambda xp, x, count: x.sum() / count,
-    lambda shape, count: (),
-    each(lambda g, y, x, count: g * wrap(module_for(g.device).full(x.shape, 1 / count, x.dtype))),
-    reads="nothing",
 )
 MAX = _extreme("max", pointwise.MAXIMUM)
 MIN = _extreme("min", pointwise.MINIMUM)

@@ -283,7 +283,7 @@ def test_methods_beside_the_call(cupy):
             rnn.cell.get_initial_state(3),
             mixture.sample(mixture(X)),
             chain.best_path(),
-            chain.log_likelihood(REAL * 2),
+            chain.surprise(chain.paired_with(REAL * 2)[1]),
             many(X, X, attention_mask=np.tri(5)[None], value_mask=REAL[[0, 0, 0]]),
             many(X, X, use_causal_mask=True, return_attention_scores=True),
         ]

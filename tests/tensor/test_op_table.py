@@ -58,7 +58,6 @@ CASES = {
         name: [case(real(2, 3, 4), axis=axis) for axis in range(3)]
         for name in ["argmax", "argsort", "cumsum", "flip"]
     },
-    "sum_over_count": [case(real(2, 3), count=4), case(real(0), count=1)],
     "where": [case(real(2, 1) > 0, real(3), real(2, 3)), case(real(4) > 0, real(), real(2, 1))],
     "clip_gradient": [case(real(2, 3), np.array(-99), np.array(99))],
     "cast": [case(real(2, 3), dtype=np.dtype(dtype)) for dtype in [np.longdouble, np.float64]],

@@ -10,6 +10,7 @@ from ...layers.arguments import is_whole
 from ...layers.masking import checked_mask, with_mask
 from ...layers.sequence_checks import checked_labels, padded_rows, scores_of
 from ...tensor.core import Tensor, TensorLike, as_tensor
+from ...tensor.devices import moved
 from ..targets import known_logits
 
 
@@ -19,6 +20,10 @@ class Frames(NamedTuple):
     real: np.ndarray
     """(batch, time) booleans."""
     blank: int
+
+    @property
+    def all_real(self) -> bool:
+        return np.count_nonzero(self.real) == self.real.size
 
 
 class Targets(NamedTuple):
@@ -57,9 +62,12 @@ def checked_targets(labels: TensorLike, lengths: TensorLike, frames: Frames) -> 
         raise ValueError(f"expected labels of shape ({rows}, length), got shape {given.shape}")
     real = _real_steps(given, lengths, "label_lengths")
     values = checked_labels("labels", given, real, classes, blank)
+    blanks = values == blank  # and padding
+    if not np.count_nonzero(blanks):
+        return Targets(values, real.sum(1))
     if lengths is None:
-        real &= np.logical_or.accumulate(values[:, ::-1] != blank, axis=1)[:, ::-1]
-    if (misplaced := real & (values == blank)).any():
+        real &= ~np.logical_and.accumulate(blanks[:, ::-1], axis=1)[:, ::-1]
+    if np.count_nonzero(misplaced := real & blanks):
         row, place = np.argwhere(misplaced)[0]
         raise ValueError(
             f"expected labels other than the blank, {blank}, got it at place {place} of row {row}"
@@ -99,9 +107,9 @@ def _refuse_probabilities(frames: Frames) -> None:
     def are_distributions(values: np.ndarray) -> bool:
         return bool(values.min() >= 0 and (abs(values.sum(-1) - 1) < 1e-4).all())
 
-    if frames.real.any():
+    if np.count_nonzero(frames.real):
         first = divmod(int(frames.real.argmax()), frames.real.shape[1])
-        if are_distributions(Tensor(frames.logits.data[first]).numpy()):
+        if are_distributions(moved(frames.logits.data[first], "cpu")):
             values = frames.logits.numpy()[frames.real]
             if are_distributions(values) and (values % 1).any() and np.ptp(values) > 0:
                 raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 from ... import tensor as ops
 from ...compiler import jit
 from ...compiler.api import scan_layer
-from ...tensor.core import INT, Tensor
+from ...tensor.core import INT, Tensor, wrap
 from ...tensor.dispatch import apply, composite
 from ...tensor.indexing import GATHER, positions
 from ...tensor.windows import Slide, overlap_add, windows
@@ -34,12 +34,11 @@ def surprise(frames: Frames, targets: Targets, best: bool) -> Tensor:
     labels[:, :longest] = targets.labels[:, :longest]
     repeats = np.zeros(labels.shape, bool)
     repeats[:, 1:] = labels[:, 1:] == labels[:, :-1]
-    only_first = np.full(labels.shape, wide.NOTHING, dtype)
-    only_first[:, 0] = 0
-    constant = functools.partial(Tensor, device=logits.device)
+    constant = wrap if logits.device == "cpu" else functools.partial(Tensor, device="cuda")
     emitted, needs_blank = constant(labels), constant(repeats)
-    is_blank = constant(np.arange(classes) == frames.blank, dtype)
-    none_before = constant((np.arange(labels.shape[1]) == 0) * wide.NOTHING, dtype)
+    is_blank, none_before, *start = map(
+        constant, _by_size(*labels.shape, classes, frames.blank, dtype)
+    )
 
     def step(carry: Any, frame: Tensor) -> tuple[Any, tuple[()]]:
         to_blank, to_label, total = carry
@@ -52,11 +51,19 @@ def surprise(frames: Frames, targets: Targets, best: bool) -> Tensor:
         arriving = [ops.where(needs_blank, *pair) for pair in zip(blank, to_blank, strict=True)]
         return (to_blank, wide.combined(label, arriving, best), total), ()
 
-    start = [constant(np.ones_like(only_first)), constant(only_first)]
     init = start, start, constant(np.zeros((rows, 1)))
-    mask = None if frames.real.all() else constant(frames.real)
+    mask = None if frames.all_real else constant(frames.real)
     (to_blank, _, total), _ = scan_layer(step, step, init, logits, mask=mask, time_axis=1)
     return _ending(to_blank, total.detach() if best else total, constant(targets.lengths[:, None]))
+
+
+@functools.lru_cache(16)
+def _by_size(rows: int, places: int, classes: int, blank: int, dtype: np.dtype) -> list[np.ndarray]:
+    """Which class is the blank; nothing before place 0; and the start, all weight at place 0."""
+    is_blank, none_before = np.zeros(classes, dtype), np.zeros(places, dtype)
+    only_first = np.full((rows, places), wide.NOTHING, dtype)
+    is_blank[blank], none_before[0], only_first[:, 0] = 1, wide.NOTHING, 0
+    return [is_blank, none_before, np.ones_like(only_first), only_first]
 
 
 @composite

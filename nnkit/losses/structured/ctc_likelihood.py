@@ -46,7 +46,9 @@ def ctc_loss(
     require_choice("ctc_loss", "on_impossible", on_impossible, _ON_IMPOSSIBLE)
     frames = checked_frames(logits, logit_lengths, blank, "logit_lengths")
     values, skipped = _losses(frames, checked_targets(labels, label_lengths, frames), on_impossible)
-    return (values, skipped) if return_skipped else values
+    if not return_skipped:
+        return values
+    return values, ops.zeros(values.shape, bool, values.device) if skipped is None else skipped
 
 
 def ctc(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
@@ -54,17 +56,18 @@ def ctc(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     return ctc_loss(y_true, y_pred)
 
 
-def _losses(frames: Frames, targets: Targets, on_impossible: str) -> tuple[Tensor, Tensor]:
+def _losses(frames: Frames, targets: Targets, on_impossible: str) -> tuple[Tensor, Tensor | None]:
+    """The values, and which rows were skipped, if any may be."""
     values = surprise(frames, targets, best=False)
     if on_impossible == "raise":
         _require_possible(values, frames, targets, '. To leave it out, use on_impossible="skip".')
-        return values, ops.zeros(values.shape, bool, values.device)
+        return values, None
     skipped = ops.isinf(values)
     return ops.where(skipped, 0, values), skipped
 
 
 def _require_possible(values: Tensor, frames: Frames, targets: Targets, hint: str = "") -> None:
-    if not (impossible := np.isinf(values.numpy())).any():
+    if not np.count_nonzero(impossible := np.isinf(values.numpy())):
         return
     row = impossible.argmax()
     labels, given = targets.labels[row, : targets.lengths[row]], frames.real[row].sum()
@@ -139,8 +142,10 @@ class CTC(BuiltInLoss):
         frames = checked_frames(y_pred, None, self.blank, "logit_lengths")
         targets = checked_targets(y_true, None, frames)
         values, skipped = _losses(frames, targets, self.on_impossible)
+        if skipped is None and frames.all_real and frames.real.size:
+            return values
         counted = frames.real.any(1)
-        if self.on_impossible == "skip":
+        if skipped is not None:
             left_out = skipped.numpy()
             self.skipped += int(left_out.sum())
             counted &= ~left_out
