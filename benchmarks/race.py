@@ -12,10 +12,11 @@ import numpy as np
 
 from .contenders import OURS, OURS_EAGER
 from .rows import Row
-from .worker import ContenderError, Worker
+from .worker import ContenderError, Worker, first_step_cost
 from .workloads import WORKLOADS
 
 _ROUNDS_FOR_ALL = 2
+_STARTS = 5
 _CLEARLY_SLOWER = 1.4
 _SHORT_ROUNDS, _SHORT_TURN_SECONDS = 3, 0.015
 
@@ -48,6 +49,14 @@ class Arena(ExitStack):
         """The result of a `Bench` method, in a process that has done nothing else."""
         with Worker(name, self.threads, self.device) as worker:
             return worker.call(method, row)
+
+    def from_process_start(self, names: Sequence[str]) -> list[list[float]]:
+        """For each contender the medians of `first_step_cost`, once its files have been read."""
+        rounds = [
+            [first_step_cost(name, self.threads) for name in names]
+            for _ in range(1 if self.quick else 1 + _STARTS)
+        ]
+        return np.median(rounds[-_STARTS:], axis=0).tolist()
 
     def against_peers(self, row: Row, peers: Sequence[str]) -> dict[str, float]:
         """Median seconds by contender, for nnkit and those of `peers` that can run `row`."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from . import rows
+from . import first_step, rows
 from .contenders import OURS, installed
 from .markdown import heading, line, ms
 from .measuring import CAN_MEASURE_MEMORY
@@ -17,7 +17,7 @@ from .rows import Row
 from .worker import ContenderError
 from .workloads import SPEED_ROWS, WORKLOADS, attention, cells, embedding, gigaflop
 
-TABLES = ("speed", "variants", "odd", "ragged", "embedding", "compile", "memory")
+TABLES = ("speed", "variants", "odd", "ragged", "embedding", "compile", "start", "memory")
 Item = TypeVar("Item")
 
 
@@ -203,6 +203,22 @@ class Report:
                 most = rows.MOST_COMPILE_SECONDS
                 verdict = _verdict(seconds < most and more == 0)
                 line(workload, row.size, f"{seconds:.2f}", most, more, verdict)
+
+    def _start(self) -> None:
+        heading(
+            f"From the start of a process to the end of an LSTM's first step, at {first_step.SIZE}",
+            "Measure | nnkit | torch-builtin | Ratio | Target | Result",
+        )
+        names = [OURS, *{"torch-builtin"}.intersection(self.peers)]
+        targets = {"ms": rows.LEAST_START_RATIO, "peak MiB": 1 / rows.MOST_START_MEMORY}
+        with self._going_on_after_failure("all"):
+            costs = [(1000 * t, size) for t, size in self.arena.from_process_start(names)]
+            for (measure, target), ours, *peers in zip(targets.items(), *costs, strict=True):
+                comparison = ["", "", f"{target:g}x", ""]
+                if peers and (ratio := peers[0] / ours) > 0:  # memory may be unknown
+                    comparison[:2] = f"{peers[0]:.0f}", f"{ratio:.2f}x"
+                    comparison[3] = _verdict(ratio >= target)
+                line(measure, f"{ours:.0f}", *comparison)
 
     def _memory(self) -> None:
         if not CAN_MEASURE_MEMORY:

@@ -6,11 +6,12 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 import traceback
 from pathlib import Path
 from typing import Any
 
-from . import gpu
+from . import first_step, gpu
 from .measuring import Bench, wait_until_idle
 
 
@@ -18,25 +19,41 @@ class ContenderError(Exception):
     """A contender raised, died, or disagreed with another."""
 
 
+def _started(module_and_arguments: list[str], threads: int, device: str = "cpu") -> Any:
+    environment = dict(os.environ, KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
+    if device == "cuda":
+        environment.update(gpu.ENVIRONMENT)
+    for pinned in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they may hold BLAS back
+        environment.pop(pinned, None)
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        environment[f"{library}_NUM_THREADS"] = str(threads)
+    return subprocess.Popen(
+        [sys.executable, "-m", *module_and_arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        cwd=Path(__file__).parents[1],
+        env=environment,
+    )
+
+
+def first_step_cost(name: str, threads: int) -> tuple[float, float]:
+    """The seconds from starting a process to the end of its first training step, and its MiB."""
+    start = time.perf_counter()
+    with _started([first_step.__name__, name], threads) as process:
+        report = process.stdout.readline()
+        seconds = time.perf_counter() - start
+    if process.returncode:
+        raise ContenderError(f"{name} ended with status {process.returncode}")
+    return seconds, float(report)
+
+
 class Worker:
     """A child process that runs one contender. As a context, it ends the child on leaving."""
 
     def __init__(self, name: str, threads: int, device: str = "cpu") -> None:
         self.name = name
-        environment = dict(os.environ, KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
-        if device == "cuda":
-            environment.update(gpu.ENVIRONMENT)
-        for pinned in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they may hold BLAS back
-            environment.pop(pinned, None)
-        for library in ("OMP", "OPENBLAS", "MKL"):
-            environment[f"{library}_NUM_THREADS"] = str(threads)
-        self._process: Any = subprocess.Popen(
-            [sys.executable, "-m", __name__, name, str(threads), device],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            cwd=Path(__file__).parents[1],
-            env=environment,
-        )
+        self._process = _started([__name__, name, str(threads), device], threads, device)
 
     def __enter__(self) -> Worker:
         return self
