@@ -10,7 +10,7 @@ from ..tensor.core import Tensor
 from ..tensor.modes import modes, switched
 from ..tensor.op import Shape
 from .plans import Plan
-from .program import Apply, BatchedProduct, Nest, Product, Task
+from .program import Apply, BatchedProduct, Nest, Product, Task, WindowedProduct
 
 if TYPE_CHECKING:
     from .cpu.executable import Executable
@@ -81,6 +81,8 @@ def _task(task: Task) -> str:
     if isinstance(task, BatchedProduct):
         *stack, rows, columns, depth = task.extents
         return f"product {_shape((*stack, rows, depth))} @ {_shape((*stack, depth, columns))}"
+    if isinstance(task, WindowedProduct):
+        return f"product of windows {_shape(task.extents)}"
     names = Counter(x.op.name for x in task.values if isinstance(x, Apply))
     names.update(f"fold by {store.combine.name}" for store in task.stores if store.combine)
     del names["identity"]

@@ -52,7 +52,7 @@ def compiled(
 
     global _compilations
     _compilations += 1
-    loop = rewrites.before_scheduling(graph, loop, wide_sums)
+    loop = rewrites.before_scheduling(graph, loop, wide_sums, device)
     return generator.Executable(schedule(graph, loop, rows, ranking, saves), saves, restores)
 
 

@@ -159,6 +159,18 @@ class BatchedProduct(Nest):
     """
 
 
+@dataclass(eq=False)
+class WindowedProduct(Nest):
+    """A sum of products in which one operand, or the result, is a signal's sliding windows.
+
+    The values are a load of each operand and their product, and the one store sums that. The last
+    loop has a fixed extent, and runs along the store's last axis. Only the CPU is given these.
+    """
+
+    positions: Shape = ()
+    """The batch and the windows' counts."""
+
+
 class Matrix(NamedTuple):
     """A buffer's elements, indexed by `Axis(0)` for the row and `Axis(1)` for the column."""
 

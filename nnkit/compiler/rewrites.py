@@ -20,6 +20,7 @@ from ..tensor.products import BATCHED_MATMUL, MATMUL
 from ..tensor.reductions import ARGMAX, SUM
 from ..tensor.shapes import CONCATENATE, SLICE, TRANSPOSE, sliced
 from ..tensor.windows import WINDOWS
+from . import windowing
 from .graph import IOTA, Graph, Loop, Node, dependents, in_order
 
 _MAX_PUSH_DEPTH = 24
@@ -49,8 +50,13 @@ def before_differentiation(graph: Graph, loop: Loop) -> Loop:
     return _with_slices_pushed(graph, graph.rewritten(loop, rule))
 
 
-def before_scheduling(graph: Graph, loop: Loop, wide_sums: bool) -> Loop:
+def before_scheduling(graph: Graph, loop: Loop, wide_sums: bool, device: str) -> Loop:
+    # A GPU leaves its products to a library, and a timed loop moves some out of its steps.
+    windows_in_place = device == "cpu" and not loop.timed
+
     def rule(node: Node, *inputs: Tensor) -> Tensor | None:
+        if windows_in_place and (product := windowing.in_place(graph, node, *inputs)) is not None:
+            return product
         if node.op in (STOP_GRADIENT, IDENTITY):
             return inputs[0]
         if node.op is POSITIONS:

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from ..tensor.core import BOOL, INT
 from ..tensor.indexing import GATHER
-from ..tensor.op import OPS, Shape, is_one, replaced
+from ..tensor.op import OPS, Shape, broadcast_shapes, is_one, replaced
 from ..tensor.pointwise import ADD, MAXIMUM, MULTIPLY, WHERE
 from ..tensor.products import MATMUL
 from ..tensor.reductions import CUMSUM
 from ..tensor.shapes import RESHAPE
-from ..tensor.windows import OVERLAP_ADD
+from ..tensor.windows import OVERLAP_ADD, Slide
 from . import ordering, views
 from .graph import CONSTANT, INPUT, IOTA, Dim, Graph, Loop, Node, constant_value
 from .program import (
@@ -36,6 +36,7 @@ from .program import (
     Role,
     Store,
     Task,
+    WindowedProduct,
     axes_of,
     identity_of,
 )
@@ -65,6 +66,8 @@ def schedule(
             phases[phase].append(_product(group[0], memory))
         elif group[0].form is Form.BATCHED:
             phases[phase].append(_batched_product(group[0], memory))
+        elif group[0].form is Form.WINDOWED:
+            phases[phase].extend(_windowed_product(group[0], memory))
         else:
             phases[phase].extend(_NestWriter(memory, group).nests())
     carries = list(work.carries.values())
@@ -133,6 +136,11 @@ class _Memory:
             return self.homes[node]
         return self.work.carries.get(node) or self.argument(node)
 
+    def load(self, node: Node, at: Indices) -> Expr:
+        """Of a value that has a buffer, or of a view of one."""
+        source, indices = views.resolved(node, views.broadcast(at, node.shape))
+        return Load(self.of(source), indices)
+
     def argument(self, node: Node, timed: bool = False) -> Buffer:
         timed = timed or (self.work.loop.timed and node in self.work.loop.xs)
         return self.arguments.setdefault(node, Buffer(Role.ARGUMENT, node.shape, node.dtype, timed))
@@ -167,13 +175,32 @@ def _batched_product(item: Work, memory: _Memory) -> Task:
     node, (a, b) = item.node, item.node.inputs
     extents = (*views.domain(node.shape), a.shape[-1])
     *stack, row, column, depth = views.own_indices((*node.shape, a.shape[-1]))
-    factors: list[Expr] = []
-    for x, at in ((a, (*stack, row, depth)), (b, (*stack, depth, column))):
-        source, indices = views.resolved(x, views.broadcast(at, x.shape))
-        factors.append(Load(memory.of(source), indices))
+    factors = [memory.load(a, (*stack, row, depth)), memory.load(b, (*stack, depth, column))]
     term = Apply(MULTIPLY, factors, node.dtype, {})
     total = Store(memory.buffer_for(item), (*stack, row, column), term, ADD, fresh=True)
     return BatchedProduct(extents, [*factors, term], [total])
+
+
+def _windowed_product(item: Work, memory: _Memory) -> list[Task]:
+    node, buffer, (axes, slides, _) = item.node, memory.buffer_for(item), item.node.params.values()
+    shape = broadcast_shapes(*[x.shape for x in node.inputs])
+    at = views.own_indices(shape)
+    factors = [memory.load(x, at) for x in node.inputs]
+    term = Apply(MULTIPLY, factors, node.dtype, {})
+    kept = tuple(index for axis, index in enumerate(at) if axis not in axes)
+    nest = WindowedProduct(views.domain(shape), [*factors, term], positions=shape[: len(at) // 2])
+    if not slides:
+        nest.stores.append(Store(buffer, kept, term, ADD, fresh=True))
+        return [nest]
+    nest.stores.append(Store(buffer, views.signal_indices(kept, slides), term, ADD))
+    nest.ordered = _overlapping(kept, slides)
+    return [*_assignments([(buffer, 0)]), nest]
+
+
+def _overlapping(at: Indices, slides: tuple[Slide, ...]) -> frozenset[int]:
+    """The loops within windows whose turns reach the elements of other windows."""
+    offsets = zip(slides, at[1 + len(slides) :], strict=False)
+    return axes_of(*[index for slide, index in offsets if slide.span > slide.stride])
 
 
 class _NestWriter:
@@ -278,8 +305,7 @@ class _NestWriter:
     def _overlap_add(self, item: Work, at: Indices) -> None:
         node, buffer = item.node, self.memory.buffer_for(item)
         slides = node.params["slides"]
-        offsets = zip(slides, at[1 + len(slides) :], strict=False)
-        overlapping = axes_of(*[i for slide, i in offsets if slide.span > slide.stride])
+        overlapping = _overlapping(at, slides)
         self.nest.ordered |= overlapping
         combine = ADD if overlapping else None
         indices, value = views.signal_indices(at, slides), self._read(node.inputs[0], at)

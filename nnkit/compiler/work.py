@@ -19,6 +19,7 @@ from . import views
 from .graph import CONSTANT, INPUT, Dim, Graph, Loop, Node, constant_value, in_order
 from .program import Buffer, Indices, Role
 from .rows import has_rows
+from .windowing import WINDOWED_PRODUCT
 
 _MAX_TERMS = 256  # shared terms, as in y = x + x repeated, would double at each level
 _MAX_NUMBER_DEPTH = 16
@@ -37,6 +38,7 @@ class Form(Enum):
     ORDERED = auto()  # a scatter or a running sum, which gets a nest of its own
     PRODUCT = auto()  # with a matrix that all rows share, or that matrix's gradient
     BATCHED = auto()  # a product of two stacks of matrices
+    WINDOWED = auto()  # a convolution, or one of its gradients
     JOIN = auto()  # a concatenation: nothing but the buffer that its writes fill
 
 
@@ -44,6 +46,7 @@ OWN_TASK = {
     MATMUL: Form.PRODUCT,
     OUTER_SUM: Form.PRODUCT,
     BATCHED_MATMUL: Form.BATCHED,
+    WINDOWED_PRODUCT: Form.WINDOWED,
     SCATTER_ADD: Form.ORDERED,
     CUMSUM: Form.ORDERED,
 }
@@ -92,7 +95,7 @@ class WorkList:
                 # A weight's gradient is as large as the weight, so it is never formed for one step.
                 return node.op in (OUTER_SUM, SCATTER_ADD)
             one_block = not loop.timed and (rows is None or has_rows(node.shape, rows))
-            direct = node.op in (MATMUL, BATCHED_MATMUL, OVERLAP_ADD)
+            direct = node.op in (MATMUL, BATCHED_MATMUL, WINDOWED_PRODUCT, OVERLAP_ADD)
             return one_block and uses[node] == 1 and direct
 
         direct = [entry for entry in plan if writes_itself(*entry[:2])]

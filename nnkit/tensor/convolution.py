@@ -19,6 +19,8 @@ from .windows import Slide, overlap_add, windows
 
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | Sequence[tuple[int, int]]
+FEW_FILTERS = 64
+"""With up to so many in a group, compiled code on the CPU makes no copy of the windows."""
 _MOST_PRODUCTS = 32  # more groups than this are too narrow for a matrix product each
 
 
@@ -54,7 +56,16 @@ def conv(
 def _filtered(patches: Tensor, kernel: Tensor) -> Tensor:
     depth = math.prod(kernel.shape[:-1])
     rows = shapes.reshape(patches, (*patches.shape[: kernel.ndim - 1], depth))
-    return rows @ shapes.reshape(kernel, (depth, kernel.shape[-1]))
+    return _of_fixed_width(rows @ _as_matrix(kernel))
+
+
+def _as_matrix(kernel: Tensor) -> Tensor:
+    return shapes.reshape(kernel, (math.prod(kernel.shape[:-1]), kernel.shape[-1]))
+
+
+def _of_fixed_width(x: Tensor) -> Tensor:
+    """A slice of all channels makes their number known to compiled code, which fits tiles to it."""
+    return x if x.trace is None else shapes.sliced(x, x.ndim - 1, 0, x.shape[-1])
 
 
 def _filtered_elementwise(patches: Tensor, kernel: Tensor, groups: int) -> Tensor:
@@ -102,8 +113,8 @@ def conv_transpose(
         starts.append(Slide(1, start=start))
         counts.append((length - 1) * slide.stride + last if length else 0)
         lengths.append(max(slide.reach(length), start + counts[-1]))
-    matrix = shapes.reshape(kernel, (math.prod(kernel.shape[:-1]), kernel.shape[-1]))
-    parts = shapes.reshape(x @ matrix.T, (*x.shape[:-1], *kernel.shape[:-1]))
+    rows = _of_fixed_width(x) @ _as_matrix(kernel).T
+    parts = shapes.reshape(rows, (*x.shape[:-1], *kernel.shape[:-1]))
     kept = windows(overlap_add(parts, lengths, slides), counts, starts)
     return shapes.squeeze(kept, _offset_axes(x))
 

@@ -24,6 +24,7 @@ from ..program import (
     Program,
     Role,
     Task,
+    WindowedProduct,
     is_weight,
 )
 from ..rows import has_rows
@@ -32,8 +33,14 @@ from .ir import BYTE, POINTER, Module, Operand, Value, intrinsic, select
 from .machine import Target
 from .nests import BatchedProductEmitter, NestEmitter
 from .table import Call, Frame, Place, Slot, Table, seat
+from .windowed import WindowedProductEmitter
 
 _Chunk: TypeAlias = tuple[Value, Value]  # its steps, and the rows that ran in all of them
+_EMITTERS = {
+    Nest: NestEmitter,
+    BatchedProduct: BatchedProductEmitter,
+    WindowedProduct: WindowedProductEmitter,
+}
 
 
 def generate(table: Table, target: Target) -> Module:
@@ -152,7 +159,7 @@ class _Generator:
     def _nest(self, nest: Nest, caller: Frame) -> None:
         name = f"nest{len(self.module.functions)}"
         code = self.module.function(name, POINTER, *[INT] * len(Place._fields))
-        emitter = BatchedProductEmitter if isinstance(nest, BatchedProduct) else NestEmitter
+        emitter = _EMITTERS[type(nest)]
         emitter(nest, Frame(self.table, code, Place(*code.args[1:])), self.target).emit()
         self.run.call(name, [self.run.args[0], *caller.place])
 

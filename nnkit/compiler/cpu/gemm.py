@@ -154,7 +154,7 @@ def _transposed(lines: list[Value]) -> list[Value]:
     return lines
 
 
-def _opaque(pointer: Value) -> Value:
+def opaque(pointer: Value) -> Value:
     """Otherwise LLVM reaches each row of a tile from the one before, in one long chain of adds."""
     return pointer.like(f"freeze {pointer}")
 
@@ -194,7 +194,7 @@ def _write_tile(module: Module, shape: _Shape, rows: int, vectors: int) -> None:
         column, weights, ahead, *sums = main.carried
         for turn in range(_UNROLL):
             add_products(sums, turn % ways * size, column, weights.at(turn * shape.width, dtype))
-            column = _opaque(column.at(depth_stride, dtype))
+            column = opaque(column.at(depth_stride, dtype))
             if rows > 2 and turn % 2 == 0:
                 ahead.prefetch(level=2)
                 ahead = ahead.at(pace, BYTE)
@@ -213,7 +213,7 @@ def _write_tile(module: Module, shape: _Shape, rows: int, vectors: int) -> None:
 
 
 @contextmanager
-def _flushing_denormals(code: Function, target: Target) -> Iterator[None]:
+def flushing_denormals(code: Function, target: Target) -> Iterator[None]:
     """Vanishing gradients are full of denormals, which many x86 chips multiply 50 times slower."""
     if not target.is_x86:
         yield
@@ -240,7 +240,7 @@ def _write_multiply(module: Module, shape: _Shape, target: Target) -> None:
     slice_depth = ((given.depth + slices - 1) // slices + (_BAND // 2 - 1)) & -(_BAND // 2)
     piece = code.stack_space(deepest * 3 // 2 * width, dtype)
     with (
-        _flushing_denormals(code, target),
+        flushing_denormals(code, target),
         code.loop(0, given.depth, slice_depth) as layer,
         code.loop(0, given.rows, ROW_BLOCK) as block,
     ):
@@ -333,7 +333,7 @@ def _write_multiply_row(module: Module, shape: _Shape, target: Target) -> None:
             rest.carried = added(rest.carried, rest.counter)
         return rest.carried
 
-    with _flushing_denormals(code, target):
+    with flushing_denormals(code, target):
         count = _ROW_SUMS // vectors
         while count > 1:
             end = columns & -(count * width)

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...tensor.op import Shape
 from ..graph import Dim
-from ..program import Apply, BatchedProduct, Buffer, Nest, OuterSum, Role, Task
+from ..program import Apply, BatchedProduct, Buffer, Nest, OuterSum, Role, Task, WindowedProduct
 from ..rows import has_rows
-from . import gemm, memory
+from . import gemm, memory, windowed
 from .machine import Target
 from .table import Slot, Table, has_row_stride
 
@@ -82,7 +82,7 @@ class Layout:
         return math.prod(rows if rows and n is self.program.rows else self.value(n) for n in shape)
 
     def _seconds(self, task: Task) -> float:
-        if isinstance(task, BatchedProduct):
+        if isinstance(task, (BatchedProduct, WindowedProduct)):
             return self._count(task.extents) * _MULTIPLY_ADD
         if isinstance(task, Nest):
             dear = sum(isinstance(x, Apply) and x.op.dear for x in task.values)
@@ -135,6 +135,9 @@ class Layout:
             return max(
                 1, (_RECURRENT_ROWS if self.program.timed else _PRODUCT_ROWS) // self._lines(1)
             )
+        tasks = [task for task in self.program.tasks if isinstance(task, WindowedProduct)]
+        if tasks:
+            return max(1, windowed.ROWS // max(self._count(task.positions, 1) for task in tasks))
         shapes = [buffer.shape for buffer in self.table.buffers]
         widths = [self._count(shape, 1) for shape in shapes if has_rows(shape, self.program.rows)]
         return max(1, _ELEMENTS // max(widths, default=1))

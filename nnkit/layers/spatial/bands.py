@@ -1,8 +1,8 @@
 """Convolving large inputs a band at a time.
 
-Compiled code lays out all windows of one row of the batch side by side. Cutting a long signal or a
-large image into overlapping bands, each a row of its own, keeps those in the cache and gives every
-thread work even at batch 1.
+For many filters, compiled code lays out all windows of one row of the batch side by side. Cutting a
+long signal or a large image into overlapping bands, each a row of its own, keeps those in the
+cache. It also gives every thread work, even at batch 1.
 """
 
 from __future__ import annotations

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ... import tensor as ops
-from ...compiler import jit
-from ...tensor.convolution import conv, conv_transpose
+from ...compiler import get_num_threads, jit
+from ...tensor.convolution import FEW_FILTERS, conv, conv_transpose
 from ...tensor.core import Tensor
 from ...tensor.windows import Slide
 from .. import activations, constraints, initializers, regularizers
@@ -120,7 +120,7 @@ class Convolution(LocalLayer):
         )
 
     def _is_large(self, x: Tensor) -> bool:
-        """Whether the windows of one row are too many to be laid out at once."""
+        """Whether rows should be cut into bands."""
         return False
 
     def _linear(self, x: Tensor) -> Tensor:
@@ -186,9 +186,11 @@ class Conv(Convolution):
         self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
 
     def _is_large(self, x: Tensor) -> bool:
-        in_place = 1 < self.groups == self._channels  # these windows are read where they lie
-        size = bands.window_elements(x.shape, self._slides)
-        return size > bands.LARGE and x.trace is None and not in_place
+        if bands.window_elements(x.shape, self._slides) <= bands.LARGE or x.trace is not None:
+            return False
+        if self.groups == 1 and 1 < self.filters <= FEW_FILTERS:  # no windows are laid out
+            return len(x) < 2 * get_num_threads()
+        return not 1 < self.groups == self._channels  # nor are those of single channels
 
     def _add_kernels(self, channels: int) -> int:
         if channels % self.groups:

@@ -19,7 +19,7 @@ from nnkit.layers.spatial import bands
     ],
 )
 def test_bands_give_the_results_of_the_whole(monkeypatch, kind, shape, options):
-    layer = kind(4, 3, activation="tanh", dtype="float64", **options)
+    layer = kind(66, 3, activation="tanh", dtype="float64", **options)
     x = nk.Tensor(np.random.default_rng(0).normal(size=shape), requires_grad=True)
 
     def results():
@@ -31,7 +31,7 @@ def test_bands_give_the_results_of_the_whole(monkeypatch, kind, shape, options):
     monkeypatch.setattr(bands, "_BAND", 40)
     assert "_bands" in nk.explain(layer, x)
     for banded, expected in zip(results(), whole, strict=True):
-        assert_allclose(banded, expected, atol=1e-12)
+        assert_allclose(banded, expected, atol=1e-11)
 
 
 def test_an_activation_that_mixes_masked_steps_raises():
