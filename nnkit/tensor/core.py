@@ -123,7 +123,8 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """The values as a numpy array, which on the CPU shares the tensor's memory."""
-        return devices.moved(self._values(), "cpu")
+        array = self._values()
+        return array if type(array) is np.ndarray else devices.moved(array, "cpu")
 
     def item(self) -> Any:
         """The only element, as a Python number."""

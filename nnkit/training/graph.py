@@ -124,6 +124,9 @@ class Graph:
         """What `given` holds for each of `inputs`."""
         if isinstance(given, Tensor) and len(self.inputs) == 1:
             return [given]
+        listed = self.ports.is_flat_list and type(given) in (list, tuple)
+        if listed and list(map(type, given)) == [Tensor] * len(self.inputs):
+            return list(given)
         parts = self.ports.spread("data", given)
         for name, part in zip(self.ports.names, parts, strict=True):
             if not isinstance(part, (Tensor, inference.Spec)):
@@ -152,6 +155,8 @@ class Graph:
                 values[slot] = results[position]
             for slot in frees:
                 values[slot] = None
+        if self._output_structure is None:
+            return values[self._results[0]]
         results = [values[slot] for slot in self._results]
         return self.unwrapped(nest.rebuild(self._output_structure, results))
 

@@ -34,6 +34,7 @@ class Ports:
         self.paths = [path for path, _ in walk(nested)]
         self._positions = {path: position for position, path in enumerate(self.paths)}
         self._skeleton = _skeleton(nested)
+        self.is_flat_list = self._skeleton == [...] * len(self.paths)
         if len(names) != len(self.paths):
             names = [f"{kind}_{position}" for position in range(1, len(self.paths) + 1)]
         self.names: list[str] = []

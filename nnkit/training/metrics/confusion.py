@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -80,11 +81,11 @@ class ConfusionMetric(ComparingMetric):
         self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray, by_label: bool = False
     ) -> None:
         require_binary(target)
-        edges = np.sort(self.thresholds).astype(scores.dtype)  # or float32 0.3 would exceed 0.3
+        edges = np.array(sorted(self.thresholds), scores.dtype)  # or float32 0.3 would exceed 0.3
         shape = 2, len(edges) + 1, scores.shape[1] if by_label else 1
         labels = np.arange(shape[2])
         cells = ((target == 1) * shape[1] + np.searchsorted(edges, scores)) * shape[2] + labels
-        counts = np.bincount(cells.ravel(), weights.ravel(), np.prod(shape)).astype(float)
+        counts = np.bincount(cells.ravel(), weights.ravel(), math.prod(shape)).astype(float)
         if np.isnan(scores).any() or np.isnan(weights).any():
             counts[:] = np.nan
         self._histogram = accumulated(self._histogram, counts.reshape(shape))

@@ -16,12 +16,14 @@ def real_rows(
     target, prediction, mask = paired(y_true, y_pred)
     require_same_shape(target, prediction)
     shape = prediction.shape
-    weights = fitted_weights(1 if sample_weight is None else sample_weight, shape, np.float64)
+    if sample_weight is None:
+        weights = np.ones(shape)
+    else:
+        weights = np.broadcast_to(fitted_weights(sample_weight, shape, np.float64).numpy(), shape)
     features = shape[-1] if len(shape) > 1 else 1
     real = ... if mask is None else mask.numpy()
     targets, predictions, row_weights = (
-        np.broadcast_to(x.numpy(), shape)[real].reshape(-1, features)
-        for x in (target, prediction, weights)
+        x[real].reshape(-1, features) for x in (target.numpy(), prediction.numpy(), weights)
     )
     return targets, predictions, row_weights
 
