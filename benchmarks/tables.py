@@ -112,10 +112,8 @@ class Report:
                     if ratio and workload in cells.WORKLOADS:
                         of_cells.append(ratio)
         if of_cells:
-            print(
-                f"\nThe geometric mean of the {len(of_cells)} ratios of cells is "
-                f"{statistics.geometric_mean(of_cells):.2f}x; the target is {rows.LEAST_CELL_MEAN}x."
-            )
+            mean, target = statistics.geometric_mean(of_cells), rows.LEAST_CELL_MEAN
+            print(f"\nGeometric mean of the cells' ratios: {mean:.2f}x; the target is {target}x.")
 
     def _speed_line(self, row: Row, target: float, matrix_rate: float) -> float:
         ours, peers, ratio = self._standings(row, self.peers)

@@ -3,22 +3,27 @@
 It follows the references from the traced function and from the globals that it used, through every
 attribute whose name it used. Objects need not be the same ones, since a step's closure and tensors
 are often new at each call. They must have the same types, contents and sharing.
+
+Code is of three kinds. Trusted code (tensor ops, the compiler, a few pure functions) is not looked
+into. The rest of nnkit is, but its modules are taken to keep their functions. All else is checked
+in full, and what is not written in Python is refused.
 """
 
 from __future__ import annotations
 
 import abc
 import builtins
-import enum
 import functools
+import itertools
 import math
 import operator
+import sys
 import threading
 import types
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,9 +33,10 @@ from ..tensor.op import Op
 from ..tensor.random import SeedGenerator
 from .observing import LOOK_UPS, OutsideOp, Reads, Unguardable, is_trusted
 
+Guard: TypeAlias = Callable[[Any], tuple[list[Tensor], list[Any]] | None]
 MAX_CHECKS = 2000
 _MISSING = object()
-_SINGLETONS = (type(None), bool, type(...), type(NotImplemented), enum.Enum)
+_SINGLETONS = (type(None), bool, type(...), type(NotImplemented))
 _VALUES = (int, float, complex, str, bytes, range, np.dtype, np.number, np.bool_)
 _FIELDS = types.MemberDescriptorType, type(OutsideOp.op)  # of slots, and of named tuples
 _KEPT = SeedGenerator, Op, type(modes)  # a trace refers to these, whatever they hold
@@ -92,8 +98,9 @@ def _same(a: Any, b: Any) -> bool:
     return type(a) is type(b) and a == b and (bool(a) or repr(a) == repr(b))
 
 
-def guard_for(roots: tuple[Any, ...], reads: Reads) -> Callable[[Any], list[Tensor] | None]:
-    """A function of such roots: the tensors within reach, or None if anything else has changed."""
+def guard_for(roots: tuple[Any, ...], reads: Reads) -> Guard:
+    """For such roots it gives the tensors and all mutable objects within reach, or None if
+    anything but the tensors' values and forms has changed."""
     return _Writer(reads).written(roots)
 
 
@@ -124,18 +131,19 @@ class _Writer:
         inner = {x for code in self._reads.codes for x in code.co_consts if type(x) is type(code)}
         for code in self._reads.codes - self._codes - inner:
             raise Unguardable(f"{code.co_qualname}, which was reached in an unknown way")
-        identities = ", ".join(f"id({name})" for name, _ in self._places.values())
-        self._require(f"len({{{identities}}}) == {len(self._places)}")
-        body = "\n        ".join([*self._lines, f"return [{', '.join(self._tensors)}]"])
-        failures = "AttributeError, KeyError, ValueError"
-        source = f"def guard(roots):\n    try:\n        {body}\n    except ({failures}): pass"
+        objects = self._local(f"[{', '.join(name for name, _ in self._places.values())}]")
+        self._require(f"len({{*map(id, {objects})}}) == {len(self._places)}")
+        body = "\n        ".join([*self._lines, f"return [{', '.join(self._tensors)}], {objects}"])
+        source = f"def guard(roots):\n    try:\n        {body}\n    except Exception: pass"
         exec(compile(source, "<nnkit guard>", "exec"), self._constants)
         return self._constants.pop("guard")
 
     def _constant(self, value: Any) -> str:
+        """A user's class or function may hold large things, so it is not kept alive."""
         name = f"k{len(self._constants)}"
-        self._constants[name] = value
-        return name
+        is_weak = isinstance(value, (type, types.FunctionType)) and not _is_resident(value)
+        self._constants[name] = weakref.ref(value) if is_weak else value
+        return f"({name}() or missing)" if is_weak else name
 
     def _require(self, condition: str) -> None:
         if len(self._lines) > MAX_CHECKS:
@@ -187,6 +195,8 @@ class _Writer:
             elif isinstance(item, types.ModuleType) and id(item) not in self._opened:
                 self._opened.add(id(item))
                 self._follow_globals(vars(item), self._used(vars(item)))
+                if not is_trusted(item.__name__):
+                    self._require_absent(self._constant(vars(item)), vars(item))
         else:
             place = self._local(expression)
             self._require(f"type({place}) is {self._constant(kind)}")
@@ -199,12 +209,14 @@ class _Writer:
         if kind in _PARTS:
             for name in _PARTS[kind]:
                 self._follow(f"{place}.{name}", getattr(item, name))
+            if kind.__dictoffset__:
+                self._check_namespace(f"{place}.__dict__", vars(item), False)
         elif kind is types.FunctionType:
             self._check_function(place, item)
         elif kind is dict:
-            keys = self._local(f"tuple({place})")
-            self._check_items(keys, tuple(item))
-            self._check_items(self._local(f"tuple({place}.values())"), tuple(item.values()))
+            self._require(f"len({place}) == {len(item)}")
+            entries = self._local(f"*{place}, *{place}.values()")
+            self._follow_items(entries, itertools.chain(item, item.values()))
         elif kind is list or kind is tuple:
             self._check_items(place, item)
         else:
@@ -212,6 +224,9 @@ class _Writer:
 
     def _check_items(self, place: str, items: Any) -> None:
         self._require(f"len({place}) == {len(items)}")
+        self._follow_items(place, items)
+
+    def _follow_items(self, place: str, items: Iterable[Any]) -> None:
         for position, item in enumerate(items):
             self._follow(f"{place}[{position}]", item)
 
@@ -222,7 +237,7 @@ class _Writer:
         if is_trusted(home):  # and not fixed, so at best a decorator's wrapper, such as `jit`'s
             if not hasattr(function, "__wrapped__") or home.startswith("numpy"):
                 raise Unguardable(code.co_qualname)
-            self._require(f"{place} is {self._constant(weakref.ref(function))}()")
+            self._require(f"{place} is {self._constant(function)}")
             self._follow(f"{place}.__wrapped__", function.__wrapped__)
         elif code in self._reads.codes:
             self._codes.add(code)
@@ -233,7 +248,7 @@ class _Writer:
                 if cell == types.CellType():
                     raise Unguardable("a variable that has no value yet")
                 self._follow(f"{place}.__closure__[{position}].cell_contents", cell.cell_contents)
-        self._follow_entries(f"{place}.__dict__", vars(function), self._used(vars(function)))
+        self._check_namespace(f"{place}.__dict__", vars(function), False)
 
     def _check_instance(self, place: str, item: Any) -> None:
         kind, names = type(item), self._used(dir(type(item)))
@@ -255,7 +270,7 @@ class _Writer:
             elif type(getattr(kind, name, None)) is types.MemberDescriptorType:
                 slot = f"getattr({place}, {self._constant(name)}, missing)"
                 self._follow(slot, getattr(item, name, _MISSING))
-        if hasattr(item, "__dict__"):
+        if kind.__dictoffset__ or isinstance(item, threading.local):
             self._check_namespace(self._local(f"{place}.__dict__"), vars(item), False)
 
     def _open_class(self, kind: type) -> None:
@@ -265,12 +280,14 @@ class _Writer:
             if id(base) in self._opened or base in (object, tuple, threading.local):
                 continue
             self._opened.add(id(base))
-            if base.__module__ in _ABSTRACT or base.__module__.startswith("nnkit.tensor"):
+            home = base.__module__
+            if (home in _ABSTRACT or home.startswith("nnkit.tensor")) and _is_resident(base):
                 continue
             if any(isinstance(entry, _NATIVE) for entry in vars(base).values()):
                 raise Unguardable(base.__qualname__)
-            is_ours = base.__module__.startswith("nnkit.")
-            self._check_namespace(self._constant(vars(base)), vars(base), is_ours)
+            is_ours = home.startswith("nnkit.") and _is_resident(base)
+            entries = self._local(f"{self._constant(base)}.__dict__")
+            self._check_namespace(entries, vars(base), is_ours)
 
     def _check_namespace(self, place: str, entries: Mapping[str, Any], is_ours: bool) -> None:
         ran = [name for name, entry in entries.items() if self._has_run(entry)]
@@ -278,8 +295,11 @@ class _Writer:
         if is_ours:  # nothing leaves nnkit's classes, so counting shows what was added
             self._require(f"len({place}) == {len(entries)}")
         else:
-            absent = frozenset((self._reads.attributes | _SPECIAL).difference(entries))
-            self._require(f"{self._constant(absent)}.isdisjoint({place})")
+            self._require_absent(place, entries)
+
+    def _require_absent(self, place: str, entries: Mapping[str, Any]) -> None:
+        absent = frozenset((self._reads.attributes | _SPECIAL).difference(entries))
+        self._require(f"{place}.keys().isdisjoint({self._constant(absent)})")
 
     def _has_run(self, entry: Any) -> bool:
         """Special methods run without being named."""
@@ -292,6 +312,12 @@ class _Writer:
 
 def _is_ours(namespace: dict[str, Any]) -> bool:
     return namespace.get("__name__", "").startswith("nnkit.")
+
+
+def _is_resident(item: Any) -> bool:
+    """Whether a class or function is the one that its module has under its name."""
+    module = sys.modules.get(item.__module__)
+    return item.__module__ == "builtins" or (module and vars(module).get(item.__name__)) is item
 
 
 def _is_fixed(item: Any) -> bool:

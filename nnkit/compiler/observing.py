@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dis
 import functools
+import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..tensor import dispatch, nest, pointwise, random
 from ..tensor.core import Tensor, wrap
@@ -26,7 +29,7 @@ _FORM = frozenset({"shape", "dtype", "ndim", "size"})
 # With these, code reaches attributes that it does not name.
 LOOK_UPS = "getattr", "hasattr"
 _INDIRECT = frozenset({*LOOK_UPS, "format", "format_map", "data", "origin"})
-_PLAIN_DUNDERS = frozenset({"__call__", "__class__", "__init__", "__name__"})
+_PLAIN_DUNDERS = frozenset({"__call__", "__class__", "__init__"})
 _MAKERS = wrap.__code__, Tensor.__init__.__code__
 _READ_NO_VALUES = Tensor.device.fget.__code__, pointwise.scalar.__code__  # type: ignore[attr-defined]
 _EFFECTS = random.SeedGenerator.reseed.__code__, random.SeedGenerator.take_keys.__code__
@@ -34,6 +37,8 @@ _HANDLE_NODES = (
     "nnkit.compiler.tracing",
     "nnkit.compiler.graph",
 )  # and read values by `_values` only
+settings = operator.attrgetter("recording", "stream", "device", "watching_masks", "in_trial")
+"""Those of the modes that a trace can depend on."""
 
 
 class Unguardable(Exception):
@@ -123,7 +128,8 @@ class Observation:
         self.looked_at: set[Tensor] = set()
         self._reads = Reads({"__call__"}, {}, set())
         self._pending: tuple[Any, ...] | None = None  # the outside op that is running
-        self._recording = modes.recording
+        self._settings = _op_settings()
+        self._flags: dict[Tensor, tuple[bool, int]] = {}
         self._obstacle = ""
         sys.settrace(self._on_call)
         try:
@@ -142,8 +148,9 @@ class Observation:
             op, inputs, params = (frame.f_locals[name] for name in ("op", "inputs", "params"))
             if any(x.trace is not None for x in inputs):
                 return None
-            if modes.recording != self._recording:
-                self._obstacle = "no_grad around outside tensors"
+            if _op_settings() != self._settings:
+                self._obstacle = "a mode that is switched around outside tensors"
+            self._note_flags(inputs)
             self._pending = op, inputs, params
             return self._in_outside_op
         if code in _EFFECTS or str(home).startswith("nnkit.compiler.cpu"):
@@ -163,7 +170,16 @@ class Observation:
             self._pending = None
             if result is None:
                 self._obstacle = "an op that raised"
+            else:
+                self._note_flags([result])
         return self._in_outside_op
+
+    def _note_flags(self, tensors: Iterable[Tensor]) -> None:
+        """An op that is run again finds its inputs as they are between calls."""
+        for x in tensors:
+            flags = x.requires_grad, id(x.mask)
+            if self._flags.setdefault(x, flags) != flags:
+                self._obstacle = "a change to an outside tensor"
 
     def _in_maker(self, frame: FrameType, event: str, result: Any) -> Any:
         if event == "return":
@@ -186,7 +202,7 @@ class Observation:
         reads.variables.update({(id(frame.f_globals), x): frame.f_globals for x in variables})
         indirect = {x for x in attributes | variables if x in _INDIRECT or _is_dunder(x)}
         if in_package(code.co_filename):
-            indirect -= {"data", *LOOK_UPS}
+            indirect -= {"data", "__name__", *LOOK_UPS}
             self._note_values(frame)
             if not variables.isdisjoint(LOOK_UPS):  # nnkit's steps look up only names at hand
                 at_hand = *code.co_consts, *frame.f_locals.values()
@@ -205,10 +221,15 @@ class Observation:
 
     def reads(self) -> Reads:
         """Raises `Unguardable` if they are not all that the trace depends on."""
+        self._note_flags(self._flags)
         if self._obstacle:
             raise Unguardable(self._obstacle)
         self._reads.attributes.discard("data")
         return self._reads
+
+
+def _op_settings() -> Any:
+    return settings(modes), modes.compiling, modes.detecting_anomalies, np.geterr()
 
 
 def _is_dunder(name: str) -> bool:

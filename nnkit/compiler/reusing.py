@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from ..tensor.core import Tensor
 from ..tensor.dispatch import apply
 from ..tensor.modes import modes
-from .guards import guard_for
-from .observing import Observation, Reads, Unguardable
+from .guards import Guard, guard_for
+from .observing import Observation, Reads, Unguardable, settings
 from .stepping import Scan, step_shape
 from .tracing import Output, Recording, trace_call, trace_scan
 
@@ -27,7 +27,6 @@ PATIENCE = 16  # calls; observing one takes as long as a few dozen traces
 _MAX_FUNCTIONS, _MAX_GUARDS, _MAX_FORMS = 256, 8, 256
 _MAX_KEPT_BYTES = 1 << 18
 _PLAIN = (bool, int, float, str)
-_settings = operator.attrgetter("recording", "stream", "device", "watching_masks", "in_trial")
 
 
 class _Replay:
@@ -56,7 +55,9 @@ class _Replay:
                 self._masks[position] = self._place(leaf.mask, set())
             elif type(leaf) is not Output and type(leaf) not in _PLAIN:
                 raise Unguardable("a result that is not traced")
-        if sum(x.data.nbytes for x in self._constants) > _MAX_KEPT_BYTES:
+        if not _has_plain_keys(recording.structure):
+            raise Unguardable("a result with objects as keys")
+        if sum(_bytes_held(x.data) for x in self._constants) > _MAX_KEPT_BYTES:
             raise Unguardable("large tensors that it makes")
         leaves = [x._replace(mask=None) if type(x) is Output else x for x in recording.leaves]
         self._kept = recording.without_tensors()
@@ -64,7 +65,8 @@ class _Replay:
         del self._places
 
     def _place(self, x: Tensor, fixed: set[Tensor]) -> int:
-        """In the list of the guard's tensors, the ops' results, and then the constants."""
+        """In the list of the guard's tensors, the ops' results, and the constants. The last count
+        from the end, since how many results precede them is not known yet."""
         if not isinstance(x, Tensor) or (x not in self._places and x not in fixed):
             raise Unguardable("a tensor from an unknown place")
         if x not in self._places:
@@ -90,9 +92,18 @@ class _Replay:
         return recording
 
 
+def _has_plain_keys(structure: Any) -> bool:
+    _, keys, children = structure or (None, (), ())
+    return all(type(key) in _PLAIN for key in keys) and all(map(_has_plain_keys, children))
+
+
+def _bytes_held(array: Any) -> int:
+    return max(array.nbytes, getattr(array.base, "nbytes", 0))
+
+
 class _Guarded(NamedTuple):
     reads: Reads
-    guard: Callable[[Any], list[Tensor] | None]
+    guard: Guard
     replays: dict[Any, _Replay]
     calls: Counter[Any]
     """Of the forms without a replay."""
@@ -103,7 +114,7 @@ class _History:
 
     def __init__(self) -> None:
         self.guarded: tuple[_Guarded, ...] = ()
-        self.unguarded_calls = 0
+        self.unguarded_calls = self.reuses = 0
 
     def add_guard(self, roots: tuple[Any, ...], reads: Reads) -> None:
         new = _Guarded(reads, guard_for(roots, reads), {}, Counter())
@@ -116,12 +127,12 @@ _histories: dict[Any, _History] = {}
 def scan_recording(owner: Any, scan: Scan) -> Recording:
     """As `trace_scan`."""
     sequences = scan.xs if scan.mask is None else [*scan.xs, scan.mask]
-    form = [scan.carry_structure, scan.x_structure, scan.time_axis, scan.mask is None]
+    form: list[Any] = [scan.time_axis, scan.mask is None]
     for x in scan.init:
         form += x.data.shape, x.data.dtype, type(x.data)
     for x in sequences:
         form += step_shape(x, scan.time_axis), x.data.dtype, type(x.data)
-    roots = scan.step, scan.last_only, scan.fillers
+    roots = scan.step, scan.last_only, scan.fillers, scan.carry_structure, scan.x_structure
     return _recording(owner, roots, form, scan.init + sequences, lambda: trace_scan(scan))
 
 
@@ -143,32 +154,44 @@ def _recording(
     if history is None:
         history = _added(_histories, key, _History(), _MAX_FUNCTIONS)
     for guarded in history.guarded:
-        if (tensors := guarded.guard(roots)) is not None:
+        if (found := guarded.guard(roots)) is not None:
             break
     else:
+        if history.reuses > 2 * PATIENCE:  # the earlier guards paid off, so the next may too
+            history.unguarded_calls = history.reuses = 0
         history.unguarded_calls += 1
         if not _is_due(history.unguarded_calls):
             return trace()
         seen = Observation(trace)
-        with contextlib.suppress(Unguardable):
+        with _where_possible():
             history.add_guard(roots, seen.reads())
         return seen.recording
 
+    tensors, objects = found
     for x in tensors:
         form += x.data.shape, x.data.dtype, type(x.data), x.requires_grad
-    forms = *form, _settings(modes)
+    forms = *form, settings(modes)
     if (replay := guarded.replays.get(forms)) is not None:
-        return replay(tensors, scanned)
+        history.reuses += 1
+        try:
+            return replay(tensors, scanned)
+        except Exception:  # from an outside op, which the function itself may be ready for
+            return trace()
     if not _is_due(_added(guarded.calls, forms, guarded.calls[forms] + 1, 4 * _MAX_FORMS)):
         return trace()
     seen = Observation(trace)
-    with contextlib.suppress(Unguardable):
+    with _where_possible():
         reads, after = seen.reads(), guarded.guard(roots)
         if not reads <= guarded.reads:
             history.add_guard(roots, reads | guarded.reads)
-        elif after is not None and all(map(operator.is_, tensors, after)):
+        elif after is not None and all(map(operator.is_, objects, after[1])):
             _added(guarded.replays, forms, _Replay(seen, tensors, len(scanned)), _MAX_FORMS)
     return seen.recording
+
+
+def _where_possible() -> contextlib.suppress:
+    """Beside `Unguardable`, looking into a user's objects may raise anything."""
+    return contextlib.suppress(Exception)
 
 
 def _is_due(calls: int) -> bool:

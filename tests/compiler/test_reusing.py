@@ -1,7 +1,9 @@
 """A trace is reused only while all that it read is unchanged, and never shows in a result."""
 
+import abc
 import collections
 import dataclasses
+import enum
 import functools
 import gc
 import math
@@ -95,7 +97,28 @@ def changes():
     o.partial, o.dtype, o.part = functools.partial(nk.multiply, 2.0), np.dtype("int8"), slice(1)
     module.number = with_default.number = 2.0
     jitted = nk.jit(lambda x: x * o.number)
+    made = type("Made", (abc.ABC,), {"number": 2.0})
+    o.partial.number = 2.0
+
+    def optional(holder):
+        def scale(x):
+            try:
+                return x * holder.optional
+            except AttributeError:
+                return x
+
+        return scale
+
     return {
+        **{
+            f"new attribute of a {type(holder).__name__}": (
+                optional(holder),
+                setting(holder, "optional", 3.0),
+            )
+            for holder in (o, module, with_default, Holder)
+        },
+        "class made by type": (lambda x: x * made.number, setting(made, "number", 3.0)),
+        "partial's attribute": (lambda x: x * o.partial.number, setting(o.partial, "number", 3.0)),
         "closure": (lambda x: x * number, rebind),
         "global": (scaled, lambda: globals().update(SCALE=3.0)),
         "shadowed builtin": (lambda x: abs(x), lambda: globals().update(abs=nk.square)),
@@ -164,7 +187,11 @@ def unguardable_changes():
             case Plain(number=found):
                 return x * found
 
+    member = enum.Enum("Phase", "A").A
+    member.number = 2.0
     return {
+        "enum": (lambda x: x * member.number, lambda: setattr(member, "number", 3.0)),
+        "__name__": (lambda x: x * len(change.__name__), lambda: setattr(change, "__name__", "a")),
         "array": (lambda x: x * array, lambda: array.fill(3)),
         "item": (lambda x: x * w.item(), assign),
         "item of an op's result": (lambda x: x * float(w + 1), assign),
@@ -234,6 +261,98 @@ def test_a_jitted_function_with_effects_has_them_once_a_call(capsys):
         for _ in range(20):
             f(nk.ones(1))
     assert (state["calls"], len(log), capsys.readouterr().out.count("1")) == (20, 20, 20)
+
+
+def test_an_effect_that_stores_a_like_object_goes_on():
+    class Holder:
+        log = None
+
+    def resetting(x):
+        Holder.log = []
+        return x * 2
+
+    f, logs = nk.jit(resetting), []
+    for _ in range(2 * WARM_UP):
+        f(nk.ones(1))
+        logs.append(Holder.log)
+    assert len(set(map(id, logs))) == len(logs)
+
+
+def test_objects_that_are_keys_of_a_result_or_a_carry_are_those_of_the_call():
+    class Head:
+        number = 2.0
+
+    def step(carry, x):
+        return {head: h * head.number for head, h in carry.items()}, ()
+
+    doubled = nk.jit(lambda head, x: {head: x * 2})
+    for head in [Head()] * WARM_UP + [Head()]:
+        assert list(doubled(head, nk.ones(1))) == [head]
+    for head.number in [2.0] * WARM_UP + [3.0]:
+        assert nk.scan(step, {head: nk.ones(1)}, nk.zeros(2))[0][head].item() == head.number**2
+
+
+def test_a_weight_that_is_frozen_for_part_of_a_function_stays_so():
+    w = nk.Tensor([3.0], requires_grad=True)
+
+    @nk.jit
+    def f(x):
+        w.requires_grad = False
+        fixed = w * 2
+        w.requires_grad = True
+        return x * w * fixed
+
+    assert {nk.grad(f(nk.ones(1)), w)[0].item() for _ in range(2 * WARM_UP)} == {6}
+
+
+def test_outside_ops_keep_the_modes_that_they_ran_in():
+    class Pooling(nk.Model):
+        def call(self, x):
+            return nk.scan(lambda h, _: (h + pool(x), h), nk.zeros((1, 1)), nk.ones(2))[0]
+
+    def quiet(x):
+        with np.errstate(divide="ignore"):
+            return x * nk.exp(nk.log(zero))
+
+    pool, model, x, zero = (
+        layers.GlobalAveragePooling1D(),
+        Pooling(),
+        nk.ones((1, 2, 1)),
+        nk.zeros(1),
+    )
+    x.mask = nk.Tensor([[True, False]])
+    with np.errstate(divide="raise"):
+        for _ in range(2 * WARM_UP):
+            assert model(x).item() == 2 and not scanned(quiet).any()
+
+
+def test_an_object_that_raises_when_looked_into_is_not_the_function_s_fault():
+    class Settings:
+        __slots__ = ("unset", "values")
+
+        def __getattr__(self, name):
+            return self.values[name]
+
+    def scale(x):
+        return x * settings.number if settings else x * settings.unset
+
+    settings = Settings()
+    settings.values = {"number": 2.0}
+    for _ in range(2 * WARM_UP):
+        np.testing.assert_array_equal(scanned(scale), XS * 2)
+
+
+def test_a_slice_of_a_large_table_is_not_kept(traces):
+    f = nk.jit(lambda x: x + nk.zeros(1_000_000)[: len(x)])
+    assert not is_reused(lambda: f(nk.ones(2)), traces)
+
+
+def test_a_setting_that_changes_now_and_then_is_learnt_as_fast_each_time(traces):
+    def call():
+        return scanned(lambda x: x * scale)
+
+    for scale in range(12):  # noqa: B007
+        assert is_reused(call, traces)
 
 
 def test_a_result_gets_the_mask_of_its_own_call(traces):
@@ -315,10 +434,16 @@ def test_a_cell_that_adds_a_loss_adds_it_every_time():
 
 
 def test_nothing_keeps_a_model_or_its_inputs_alive(traces):
-    layer, x = recurrent.GRU(3), nk.Tensor(XS)
-    assert is_reused(functools.partial(layer, x), traces)
-    watchers = [weakref.ref(item) for item in (layer, layer.cell, x, *layer.weights)]
-    del layer, x
+    def used():
+        class Closing(recurrent.GRUCell):
+            def call(self, inputs, states):
+                return super().call(inputs * gain, states)
+
+        layer, x, gain = recurrent.RNN(Closing(3)), nk.Tensor(XS), nk.ones(3)
+        assert is_reused(lambda: layer(x), traces)
+        return [weakref.ref(item) for item in (layer, layer.cell, x, gain, *layer.weights)]
+
+    watchers, _ = used(), used()  # saving knows the latest class of each name
     gc.collect()
     assert not any(watcher() is not None for watcher in watchers)
 
