@@ -132,11 +132,12 @@ class ZoneoutCell(Wrapper):
             n: self._zoned(old[n], new[n], rate, training)
             for n, rate in zip(own, rates, strict=True)
         }
-        became = {id(new[n]): zoned[n] for n in reversed(own)}
-        kept = [zoned.get(n, became.get(id(x), x)) for n, x in enumerate(new)]
-        return nest.map_leaves(lambda y: became.get(id(y), y), output), nest.rebuild(
-            structure, kept
-        )
+
+        def became(y: Any) -> Any:
+            return next((zoned[n] for n in own if new[n] is y), y)
+
+        kept = [zoned[n] if n in zoned else became(x) for n, x in enumerate(new)]
+        return nest.map_leaves(became, output), nest.rebuild(structure, kept)
 
     def _zoned(self, old: Tensor, new: Tensor, rate: float, training: bool) -> Tensor:
         if not rate or new.dtype.kind != "f":
@@ -269,7 +270,7 @@ class DropoutCell(Wrapper):
             states = [states[0] * masks.state, *states[1:]]
         output, states = inner_step(self.cell, inputs, states, training, masks.inner, gate_input)
         if masks.output is not None:
-            output = _with_first(masks.output.__mul__, output)
+            output = _with_first(lambda y: masks.output * y, output)
         return output, states
 
 
