@@ -17,7 +17,7 @@ class Levels:
 
     Attributes
     ----------
-    places : (nodes, 2): the row and the column of each real node, in the batch's order
+    places : (nodes,): the index of each real node in the flattened batch, in that order
     slots : (nodes,): the slot of each
     sources : (slots,): the index in the flattened batch of each slot's input
     levels : a slice of the slots for each level; at least one
@@ -26,43 +26,52 @@ class Levels:
 
     def __init__(self, parents: Tensor, mask: Tensor | None, binary: bool) -> None:
         real = np.ones(parents.shape, bool) if mask is None else mask.numpy()
-        rows, counts = np.nonzero(real)[0], real.sum(1)
-        firsts = (counts.cumsum() - counts)[rows]
-        self._rows, self._numbers = rows, np.arange(len(rows)) - firsts
-        given = whole_numbers("parents", Tensor(parents.numpy()[real])).numpy()
+        flat, counts = real.ravel().nonzero()[0], real.sum(1)
+        rows = np.arange(len(real)).repeat(counts)
+        firsts, numbers = (counts.cumsum() - counts).repeat(counts), np.arange(len(rows))
+        self._rows, self._numbers, self.places = rows, numbers - firsts, flat
+        given = parents.numpy().ravel()[flat]
+        if given.dtype.kind == "f":
+            given = whole_numbers("parents", Tensor(given)).numpy()
         if modes.in_trial and not given.any():  # shapes are being found by a run on zeros
             given = self._numbers - 1
-        for node in np.flatnonzero((given < -1) | (given >= counts[rows]))[:1]:
+        for node in ((given < -1) | (given >= counts[rows])).nonzero()[0][:1]:
             expected = f"parents from -1 to {counts[rows[node]] - 1}"
             raise self._error(expected, str(given[node]), node)
-        above = np.where(given < 0, -1, firsts + given.astype(INT))
+        above = firsts + given.astype(INT)
+        self._roots = (given < 0).nonzero()[0]
+        above[self._roots] = -1
         depths = self._depths(above)
-        self._roots = np.flatnonzero(above < 0)
-        self.places = np.argwhere(real)
 
         sizes = np.bincount(depths, minlength=1)
-        in_level = np.argsort(np.argsort(depths, kind="stable")) - (sizes.cumsum() - sizes)[depths]
+        in_level = np.empty_like(depths)
+        in_level[depths.argsort(kind="stable")] = numbers - (sizes.cumsum() - sizes).repeat(sizes)
         widths = _rounded_up(sizes)
-        starts = widths.sum() - widths.cumsum()
-        self.levels = [slice(at, at + n) for at, n in zip(starts, widths, strict=True)][::-1]
-        self.slots = starts[depths] + in_level
-        self.sources = np.full(widths.sum(), real.argmax() if real.size else 0)
-        self.sources[self.slots] = np.flatnonzero(real)
-        self.links = np.tile(np.array([-1, 0], INT), (widths.sum(), 1))
-        self.links[self.slots, 0] = np.where(above < 0, -1, in_level[above])
+        ends = widths[::-1].cumsum()
+        bounds = [0, *ends.tolist()]
+        self.levels = list(map(slice, bounds, bounds[1:]))
+        self.slots = (ends[::-1] - widths)[depths] + in_level
+        self.sources = np.full(bounds[-1], flat[0] if len(flat) else 0)
+        self.sources[self.slots] = flat
+        self.links = np.zeros((bounds[-1], 2), INT)
+        self.links[:, 0] = -1
+        self.links[self.slots, 0] = np.append(in_level, -1)[above]
         if binary:
             self.links[self.slots, 1] = self._sides(above)
 
     def _depths(self, above: np.ndarray) -> np.ndarray:
         """By pointer jumping: each round doubles the distance that a node looks up."""
-        depths, ancestors = (above >= 0).astype(INT), above.copy()
+        # The index -1 reaches one more entry, which stands for all that is above the roots.
+        ancestors = np.append(above, -1)
+        depths = (ancestors >= 0).astype(INT)
         for _ in range(len(above).bit_length()):
-            rising = np.flatnonzero(ancestors >= 0)
-            depths[rising] += depths[ancestors[rising]]
-            ancestors[rising] = ancestors[ancestors[rising]]
+            depths += depths[ancestors]
+            ancestors = ancestors[ancestors]
+            if ancestors.max() < 0:
+                break
         for node in ancestors[ancestors >= 0][:1]:
             raise self._error("a tree, with -1 as the root's parent", "a cycle", node)
-        return depths
+        return depths[:-1]
 
     def _sides(self, above: np.ndarray) -> np.ndarray:
         children = np.bincount(above[above >= 0])

@@ -14,11 +14,12 @@ from ..layers.activations import Activation
 from ..layers.arguments import checked_count
 from ..layers.checks import feature_size, require_features
 from ..layers.configured import add_configured
-from ..layers.dense import affine
+from ..layers.dense import activated
 from ..layers.layer import Layer
 from ..layers.masking import with_mask
 from ..tensor.core import Tensor
 from ..tensor.nest import outline
+from ..tensor.shapes import sliced
 from .tree_levels import Levels
 
 _AXES = ("batch", "nodes", "features")
@@ -113,15 +114,17 @@ class TreeLSTM(Layer):
         trees = Levels(parents, real, self.mode == "binary")
         x = ops.reshape(with_mask(features, None), (parents.size, features.shape[2]))
         x = ops.cast(ops.take(x, trees.sources, axis=0), self.dtype)
-        h, c = self._states(affine(x, self.kernel, self.bias), trees)
+        h, c = self._states(activated(x, self.kernel, self.bias, activations.linear), trees)
 
         roots = []
         if self.return_state or not self.return_sequences:
-            rows, shape = trees.rows_of_roots()[:, None], (len(features), self.units)
-            roots = [ops.scatter(rows, state[: len(rows)], shape) for state in (h[-1], c)]
+            rows, wanted = trees.rows_of_roots(), (h[-1], c)[: 1 + self.return_state]
+            roots = [_spread(state[: len(rows)], rows, len(features)) for state in wanted]
         if self.return_sequences:
-            nodes = ops.take(ops.concatenate(h), trees.slots, axis=0)
-            output = ops.scatter(trees.places, nodes, (*parents.shape, self.units))
+            nodes = _spread(
+                ops.take(ops.concatenate(h), trees.slots, 0), trees.places, parents.size
+            )
+            output = ops.reshape(nodes, (*parents.shape, self.units))
             output.mask = real
         else:
             output = roots[0]
@@ -135,13 +138,20 @@ class TreeLSTM(Layer):
             u_i, u_f, u_g, u_o = ops.split(self.recurrent_kernel, 4, axis=1)
             level, kernels = _child_sum_level, [ops.concatenate([u_i, u_g, u_o], axis=1), u_f]
         functions = self.recurrent_activation, self.activation
-        h, c = _leaves(sums[trees.levels[0]], *functions)
-        outputs = [h]
+        h, c = _leaves(sliced(sums, 0, 0, trees.levels[0].stop), *functions)
+        outputs, all_links = [h], Tensor(trees.links, device=sums.device)
         for children, nodes in itertools.pairwise(trees.levels):
-            links = Tensor(trees.links[children], device=sums.device)
-            h, c = level(sums[nodes], h, c, links, kernels, *functions)
+            links = sliced(all_links, 0, children.start, children.stop)
+            h, c = level(sliced(sums, 0, nodes.start, nodes.stop), h, c, links, kernels, *functions)
             outputs.append(h)
         return outputs, c
+
+
+def _spread(rows: Tensor, places: np.ndarray, count: int) -> Tensor:
+    """`count` rows: these at their ascending `places`, and zeros between them."""
+    if len(places) == count:
+        return rows
+    return ops.scatter(places[:, None], rows, (count, rows.shape[1]))
 
 
 def _node_states(
