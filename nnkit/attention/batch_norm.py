@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import tensor as ops
+from ..compiler import jit
 from ..layers.arguments import checked_count, checked_number, checked_positive
 from ..layers.initializers import Constant
 from ..optim.guard import check_finite
@@ -81,12 +82,24 @@ class BatchNormTransform(Transform):
 
     def _move(self, n: Tensor, counts: Tensor, *used: Tensor) -> None:
         """Take in the statistics that normalised each row at each real step that `counts`."""
-        check_finite(f"the variance of the batch in {self!r}", used[1])
-        if not counts.any() or not ops.all(ops.isfinite(used[1])):
+        if not counts.any():
             return
-        rows = ops.where(counts, ops.one_hot(n, self.steps, dtype=self.dtype), 0).T
-        totals = ops.sum(rows, 1, keepdims=True)
-        for table, values in zip(self.moving, used, strict=True):
-            change = (rows @ values - totals * table) / ops.maximum(totals, 1)
-            table.assign(table + (1 - self.momentum) * change)
+        slots = ops.where(
+            counts, n[:, None], self.steps
+        )  # one more, for the rows that do not count
+        totals, *sums = (
+            ops.scatter(slots, x, (self.steps + 1, x.shape[1]))[:-1]
+            for x in (ops.cast(counts, self.dtype), *used)
+        )
+        check_finite(f"the variance of the batch in {self!r}", sums[1])
+        if not ops.all(ops.isfinite(sums[1])):
+            return
+        for table, total in zip(self.moving, sums, strict=True):
+            table.assign(_moved(table, total, totals, self.momentum))
         self.reached.assign(ops.maximum(self.reached, ops.max(n[counts[:, 0]])))
+
+
+@jit
+def _moved(table: Tensor, sums: Tensor, counts: Tensor, momentum: float) -> Tensor:
+    """Each row of `table` goes towards its mean. One with a count of 0 stays."""
+    return table + (1 - momentum) * ((sums - counts * table) / ops.maximum(counts, 1))

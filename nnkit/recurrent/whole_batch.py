@@ -94,8 +94,11 @@ class _LossesAndRequests(StepLosses):
         if count:
             super().settle(losses[:count], mask)
         for function, values in zip(self._functions, losses[count:], strict=True):
-            real = ops.ones(values[0].shape[:2], BOOL, values[0].device) if mask is None else mask
-            function(*(x[real] for x in values))
+            function(*(_real_steps(x, mask) for x in values))
+
+
+def _real_steps(x: Tensor, mask: Tensor | None) -> Tensor:
+    return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) if mask is None else x[mask]
 
 
 class _Informed(Sweep):
