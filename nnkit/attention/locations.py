@@ -56,7 +56,7 @@ class Conv1DLocation(_Filters):
         self.mixer = self.add_weight((self.filters, input_shape[-1]), name="mixer")
 
     def shift(self, previous: Tensor, memory: Memory) -> Tensor:
-        near = ops.where(memory.real[..., None], memory.around(previous, self.width), 0)
+        near = ops.where(memory.real[..., None], memory.around(previous, self.width)[..., 0], 0)
         v = near @ (self.kernel @ self.mixer)
         return ops.sum(v * memory.keys, 1) / (ops.sum(abs(v), 1) + 1e-6)
 
@@ -78,9 +78,9 @@ class Conv2DLocation(_Filters):
 
     def gate(self, previous: Tensor, weights: Tensor, memory: Memory) -> Tensor:
         for_previous, for_current = ops.unstack(beside(weights, self.kernel) @ self.mixer)
-        before = memory.around(previous, self.width) @ for_previous
-        now = memory.around(memory.spread(weights), self.width) @ for_current
-        return log_sigmoid(before + now)
+        before = memory.around(previous, self.width) * for_previous[:, None]
+        now = memory.around(memory.spread(weights), self.width) * for_current[:, None]
+        return log_sigmoid(ops.sum(before + now, 2)[..., 0])
 
 
 class MonotonicLocation(Location):

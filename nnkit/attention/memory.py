@@ -18,6 +18,7 @@ from ..tensor.dispatch import beside
 from ..tensor.indexing import positions, scatter_along_axis
 from ..tensor.modes import modes
 from ..tensor.nest import outline
+from ..tensor.windows import Slide, windows
 
 
 class Memory(NamedTuple):
@@ -33,6 +34,7 @@ class Memory(NamedTuple):
     order, ranks : the given frame at each place, and the place of each given frame; None if the
         memory came in this layout
     whole : for a window, the memory that it was cut from, to which `places` and `length` refer
+    start : for the result of `window`, (batch, 1), its first place
     """
 
     values: Tensor
@@ -43,11 +45,12 @@ class Memory(NamedTuple):
     order: Tensor | None = None
     ranks: Tensor | None = None
     whole: Any = None
+    start: Any = 0
 
     def window(self, start: Tensor, size: int) -> Memory:
         """Each row's `size` positions from `start`, (batch, 1). Those outside are not real."""
         places = start + ops.arange(size, device=start.device)
-        return self.at(places, (places >= 0) & (places < self.length))
+        return self.at(places, (places >= 0) & (places < self.length))._replace(start=start)
 
     def at(self, places: Tensor, real: Tensor) -> Memory:
         """The window of the positions `places`, (batch, size), which count where `real`."""
@@ -68,11 +71,12 @@ class Memory(NamedTuple):
         return x if self.ranks is None else ops.take_along_axis(x, self.ranks, 1)
 
     def around(self, weights: Tensor, width: int) -> Tensor:
-        """(batch, positions, width): of the whole memory's `weights`, those near each position."""
-        offsets = ops.arange(width, device=weights.device) - width // 2
-        places = beside(weights, self.places)[..., None] + offsets
-        inside = (places >= 0) & (places < beside(weights, self.length)[..., None])
-        return ops.where(inside, _frames(weights, ops.where(inside, places, 0)), 0)
+        """(batch, positions, width, 1): the whole memory's `weights` near each position."""
+        count, before = self.real.shape[1], width // 2
+        places = self.start + ops.arange(-before, count + width - 1 - before, device=weights.device)
+        inside = (places >= 0) & (places < beside(weights, self.length))
+        stretch = ops.where(inside, _frames(weights, ops.where(inside, places, 0)), 0)
+        return windows(stretch[..., None], [count], [Slide(width)])
 
     def softmax(self, logits: Tensor) -> Tensor:
         """Over the real positions. A row that has none gets zeros."""
