@@ -2,6 +2,8 @@
 
 pack    packs the worker's share of every weight matrix
 run     takes some of the worker's blocks through some of the steps
+
+Each task is a function of its own, and tasks that differ only in their buffers share one.
 """
 
 from __future__ import annotations
@@ -32,7 +34,7 @@ from . import gemm
 from .ir import BYTE, POINTER, Module, Operand, Value, intrinsic, select
 from .machine import Target
 from .nests import BatchedProductEmitter, NestEmitter
-from .table import Call, Frame, Place, Slot, Table, seat
+from .table import Call, ExcerptFrame, Frame, Place, Slot, Table, seat
 from .windowed import WindowedProductEmitter
 
 _Chunk: TypeAlias = tuple[Value, Value]  # its steps, and the rows that ran in all of them
@@ -52,25 +54,31 @@ class _Generator:
         self.table, self.target, self.program = table, target, table.program
         self.module = Module()
         self.first_term_stored = _sums_of_one_product(self.program)
+        self.excerpts: list[int] = []  # the slots that each task reads, one task after another
         self._write_pack()
         self._write_run()
-
-    def _panel_count(self, frame: Frame, columns: Operand, width: int) -> Value:
-        return frame.code.value(columns + (width - 1)) // width
+        self._write_copy_excerpts()
 
     def _write_pack(self) -> None:
         frame = Frame(self.table, self.module.function("pack", POINTER))
         part, parts = frame.read(Slot.PACKER), frame.read(Slot.PACKERS)
         for matrix, slot in self.table.weights.items():
             dtype, (depth, columns) = matrix.buffer.dtype, map(frame.size, matrix.shape)
-            count = self._panel_count(frame, columns, gemm.panel_width(self.target, dtype))
-            share = count * part // parts, count * (part + 1) // parts
-            source = *_located(frame, matrix), depth, columns
-            gemm.call(frame, self.target, dtype, "pack", *source, frame.address(slot), *share)
+            args = *_located(frame, matrix), depth, columns, frame.address(slot), part, parts
+            gemm.call(frame, self.target, dtype, "pack_share", *args)
+
+    def _write_copy_excerpts(self) -> None:
+        code = self.module.function("copy_excerpts", POINTER, POINTER)
+        (table, excerpts), slots = code.args, code.constant_array("slots", self.excerpts)
+        with code.loop(0, len(self.excerpts)) as at:
+            slot = slots.at(at.counter, INT).load(INT)
+            excerpts.at(at.counter, INT).store(table.at(slot, INT).load(INT))
+        self.run.reserve(self.excerpt_space, len(self.excerpts), INT)
 
     def _write_run(self) -> None:
         self.run = code = self.module.function("run", POINTER)
-        top = Frame(self.table, code)
+        top, self.excerpt_space = Frame(self.table, code), Value(code, "%excerpts", POINTER)
+        code.call("copy_excerpts", [code.args[0], self.excerpt_space])
         first_turn, end_turn, first, end = (
             top.call_field(field).load(INT)
             for field in (Call.FIRST_TURN, Call.END_TURN, Call.FIRST_STEP, Call.END_STEP)
@@ -136,17 +144,32 @@ class _Generator:
             if are_nests:
                 self._step_by_step(list(run), start, count)
             else:
-                rows = self._step_by_step([], start, count)
+                rows = count * (self.block.end - self.block.first)
+                if self.program.ranking is not None:
+                    rows = self._step_by_step([], start, count)
                 self._tasks(list(run), self._frame(step=start), (count, rows))
 
     def _tasks(self, tasks: Sequence[Task], frame: Frame, chunk: _Chunk | None = None) -> None:
         for task in tasks:
-            if isinstance(task, Nest):
-                self._nest(task, frame)
-            elif isinstance(task, Product):
-                self._product(task, frame, self._height(task.a, frame, chunk))
-            else:
-                self._outer_sum(task, frame, self._height(task.a, frame, chunk))
+            extras: list[Operand] = []
+            if not isinstance(task, Nest):
+                extras = [self._height(task.a, frame, chunk), self.continues_sums.astype(INT)]
+            self._task(task, [*frame.place, *extras])
+
+    def _task(self, task: Task, args: list[Operand]) -> None:
+        code = self.module.function(f"task{len(self.module.functions)}", POINTER, *[INT] * len(args))
+        count = len(Place._fields)
+        place, extras = code.args[1 : 1 + count], code.args[1 + count :]
+        frame = ExcerptFrame(self.table, code, Place(*place))
+        if isinstance(task, Nest):
+            _EMITTERS[type(task)](task, frame, self.target).emit()
+        elif isinstance(task, Product):
+            self._product(task, frame, extras[0])
+        else:
+            self._outer_sum(task, frame, *extras)
+        excerpt = self.excerpt_space.at(len(self.excerpts), INT)
+        self.excerpts += frame.slots
+        self.run.call(self.module.without_duplicate(code).name, [excerpt, *args])
 
     def _height(self, buffer: Buffer, frame: Frame, chunk: _Chunk | None) -> Operand:
         """Of a buffer as a matrix, at one step or at all of a chunk's."""
@@ -155,13 +178,6 @@ class _Generator:
         if has_rows(buffer.shape, self.program.rows):
             return chunk[1] * frame.count(buffer.shape[1:-1])
         return chunk[0] * frame.count(buffer.shape[:-1])
-
-    def _nest(self, nest: Nest, caller: Frame) -> None:
-        name = f"nest{len(self.module.functions)}"
-        code = self.module.function(name, POINTER, *[INT] * len(Place._fields))
-        emitter = _EMITTERS[type(nest)]
-        emitter(nest, Frame(self.table, code, Place(*code.args[1:])), self.target).emit()
-        self.run.call(name, [self.run.args[0], *caller.place])
 
     def _corner(self, frame: Frame, buffer: Buffer) -> Value:
         """The first element of the block's part of a buffer."""
@@ -191,7 +207,7 @@ class _Generator:
         ahead = frame.read(Slot.PACKERS) > 0
         return [select(ahead, frame.code.value(x), y) for x, y in zip(packed, plain, strict=True)]
 
-    def _outer_sum(self, task: OuterSum, frame: Frame, depth: Operand) -> None:
+    def _outer_sum(self, task: OuterSum, frame: Frame, depth: Value, continues: Value) -> None:
         code, dtype = frame.code, task.a.dtype
         rows, columns = map(frame.size, task.out.shape)
         (corner, line), (b, b_stride) = self._lines(frame, task.a), self._lines(frame, task.b)
@@ -199,14 +215,14 @@ class _Generator:
         panels = frame.address(Slot.LEFT_PANELS)
         wide = code.value(columns) > gemm.FEW_PANELS * gemm.panel_width(self.target, dtype)
         with code.when(wide, a):
-            count = self._panel_count(frame, rows, gemm.TILE_ROWS)
+            count = code.value(rows + (gemm.TILE_ROWS - 1)) // gemm.TILE_ROWS
             source = corner, line, 1, depth, rows
             gemm.call(frame, self.target, dtype, "pack_left", *source, panels, 0, count)
             a[:] = panels, *map(code.value, (depth, 1, gemm.TILE_ROWS))
         out, stride, _ = _located(frame, task.out)
         add: Operand = int(task.accumulate)
         if task.out.buffer in self.first_term_stored:
-            add = (self.continues_sums | (code.value(frame.step) > 0)).astype(INT)
+            add = continues | (frame.step > 0).astype(INT)
         operands = rows, columns, depth, *a, b, 0, b_stride, 1, out, stride, add
         gemm.multiply(frame, self.target, dtype, gemm.Operands._make(operands))
 

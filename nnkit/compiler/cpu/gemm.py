@@ -4,7 +4,8 @@ The right matrix is packed into panels a few vectors wide. A tile of a few rows 
 then summed in registers. Strides count elements.
 
     pack(source, row_stride, column_stride, depth, columns, panels, first_panel, end_panel)
-    pack_left(...)  the same with panels as wide as a tile is high, for a transposed left matrix
+    pack_share(...)  the same, but with the last two the number of a share and how many there are
+    pack_left(...)  `pack` with panels as wide as a tile is high, for a transposed left matrix
     product(board, threads, rows, columns, depth, a, a_advance, a_row_stride, a_depth_stride,
             b, b_is_packed, b_depth_stride, b_column_stride, out, out_stride, accumulate)
 
@@ -86,6 +87,8 @@ def panel_width(target: Target, dtype: np.dtype) -> int:
 def library(target: Target, dtype: np.dtype) -> NativeCode:
     module, shape = Module(), _shape(target, dtype)
     _write_pack(module, "pack", dtype, shape.width)
+    _write_pack_share(module, shape.width)
+    _write_copy_partial(module, shape)
     _write_pack(module, "pack_left", dtype, TILE_ROWS)
     for rows, vectors in _tile_sizes(shape):
         _write_tile(module, shape, rows, vectors)
@@ -139,6 +142,13 @@ def _write_pack(module: Module, name: str, dtype: np.dtype, width: int) -> None:
             ):
                 value = origin.at(column.counter * column_stride + row.counter * row_stride, dtype)
                 packed.at(row.counter * width + column.counter, dtype).store(value.load(dtype))
+
+
+def _write_pack_share(module: Module, width: int) -> None:
+    code = module.function("pack_share", POINTER, INT, INT, INT, INT, POINTER, INT, INT)
+    *args, share, shares = code.args
+    count = (args[4] + (width - 1)) // width
+    code.call("pack", [*args, count * share // shares, count * (share + 1) // shares])
 
 
 def _transposed(lines: list[Value]) -> list[Value]:
@@ -299,7 +309,7 @@ def _one_tile(
         function = select(fits, code.address_of(f"tile{high}x{wide}"), function)
     code.call(function, args)
     with code.when(partial):
-        _copy_partial(shape, spare, corner, part.out_stride, height, part.columns, part.accumulate)
+        code.call("copy_partial", [spare, corner, part.out_stride, height, part.columns, part.accumulate])
 
 
 def _write_multiply_row(module: Module, shape: _Shape, target: Target) -> None:
@@ -346,9 +356,7 @@ def _write_multiply_row(module: Module, shape: _Shape, target: Target) -> None:
             for at, total in enumerate(sums(strip.counter, 1)):
                 select(present < width, spare, corner).at(at * lanes, dtype).store(total)
             with code.when(present < width):
-                _copy_partial(
-                    shape, spare, corner, code.value(0), code.value(1), present, code.value(0)
-                )
+                code.call("copy_partial", [spare, corner, 0, 1, present, 0])
 
 
 def _multiply_here(code: Function, given: Operands) -> None:
@@ -416,11 +424,10 @@ def _tile_height(left: Value, evenly: Value) -> Value:
     return select(halved, (left + 1) // 2, _smaller(left, TILE_ROWS))
 
 
-def _copy_partial(
-    shape: _Shape, tile: Value, out: Value, stride: Value, rows: Value, columns: Value, add: Value
-) -> None:
+def _write_copy_partial(module: Module, shape: _Shape) -> None:
     """The last panel may be wider than what is left of `out`: copy it in pieces of 2ⁿ columns."""
-    code, dtype = tile.code, shape.dtype
+    code = module.function("copy_partial", POINTER, POINTER, INT, INT, INT, INT)
+    (tile, out, stride, rows, columns, add), dtype = code.args, shape.dtype
     for bit in range(shape.width.bit_length() - 1):
         lanes = 1 << bit
         start = columns & -(2 * lanes)

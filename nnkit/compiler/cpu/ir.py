@@ -239,9 +239,17 @@ class Function:
         return Value(self, f"<{numbers}>" if lanes > 1 else "0", dtype, lanes)
 
     def stack_space(self, count: int, dtype: np.dtype) -> Value:
-        pointer = Value(self, self.fresh("%s"), POINTER)
+        return self.reserve(Value(self, self.fresh("%s"), POINTER), count, dtype)
+
+    def reserve(self, pointer: Value, count: int, dtype: np.dtype) -> Value:
+        """Stack space for a name, which earlier lines may have used already."""
         self.stack.append(f"{pointer.name} = alloca {type_name(dtype)}, i64 {count}, align 64")
         return pointer
+
+    def constant_array(self, name: str, numbers: Sequence[int]) -> Value:
+        items = ", ".join(f"i64 {number}" for number in numbers)
+        self.module.declarations[name] = f"@{name} = constant [{len(numbers)} x i64] [{items}]"
+        return self.address_of(name)
 
     def call(self, callee: str | Value, args: Sequence[Operand], like: Value | None = None) -> Any:
         """Call by name or address. The result has the type of `like`, or there is none."""
@@ -325,10 +333,19 @@ class Module:
     def __init__(self) -> None:
         self.functions: list[Function] = []
         self.declarations: dict[str, str] = {}
+        self._originals: dict[tuple[Any, ...], Function] = {}
 
     def function(self, name: str, *parameters: np.dtype) -> Function:
         self.functions.append(Function(self, name, parameters))
         return self.functions[-1]
+
+    def without_duplicate(self, function: Function) -> Function:
+        """The first of the finished functions given here that has this code. Only it is kept."""
+        key = *map(str, function.args), *function.stack, *function.lines
+        original = self._originals.setdefault(key, function)
+        if original is not function:
+            self.functions.remove(function)
+        return original
 
     def text(self) -> str:
         return "\n".join([*self.declarations.values(), *[f.text() for f in self.functions]])

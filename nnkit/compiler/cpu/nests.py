@@ -115,10 +115,11 @@ class NestEmitter:
         fixed = isinstance(stop, int)
         whole = stop - stop % width if fixed else start + ((stop - start) & -width)
         totals = [self._identity(fold).spread(width) for fold in self.folds]
-        if not fixed or whole:
+        if fixed and whole == width:
+            totals = self._turn(code.value(0), width, totals)
+        elif not fixed or whole:
             with code.loop(start, whole, width, totals) as loop:
                 loop.carried = self._turn(loop.counter, width, loop.carried)
-                self._fetch_next_step()
             totals = loop.carried
         if fixed and whole < stop:
             totals = self._turn(code.value(whole), stop - whole, totals)
@@ -133,6 +134,7 @@ class NestEmitter:
         self._evaluate_turn(counter, lanes, None)
         for store in self.spread:
             self._store(store, self._pointer(store), self._value_of(store), None)
+        self._fetch_next_step()
         return [
             _combined(fold.combine, total, self._padded(fold, self._value_of(fold)))
             for fold, total in zip(self.folds, totals, strict=True)

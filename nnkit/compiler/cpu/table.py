@@ -167,3 +167,14 @@ class Frame:
             rank * blocks + seat(rank, self.place.block, blocks), INT
         )
         return place.load(INT, rank.lanes, mask if rank.lanes > 1 else None)
+
+
+class ExcerptFrame(Frame):
+    """For a function that is given a copy of the `slots` that it reads, in that order."""
+
+    def __init__(self, table: Table, code: Function, place: Place) -> None:
+        super().__init__(table, code, place)
+        self.slots: dict[int, int] = {}
+
+    def _read(self, slot: int, dtype: np.dtype = INT) -> Value:
+        return super()._read(self.slots.setdefault(int(slot), len(self.slots)), dtype)
