@@ -27,13 +27,13 @@ _LEAST_SIDE = 8  # packing a matrix does not pay for a few rows
 
 
 @functools.cache
-def _code(dtype: np.dtype, flip_a: bool, flip_b: bool) -> tuple[Executable, Node, Node]:
-    """Code for a @ b, with sizes (rows, depth, columns), given the flipped operands' transposes."""
+def _code(dtype: np.dtype, flip_a: bool) -> tuple[Executable, Node, Node]:
+    """Code for a @ b, with sizes (rows, depth, columns), given the transpose of a flipped `a`."""
     graph, (rows, depth, columns) = Graph(), map(dim, range(3))
     a = graph.input("a", (depth, rows) if flip_a else (rows, depth), dtype)
-    b = graph.input("b", (columns, depth) if flip_b else (depth, columns), dtype)
-    right = shapes.transpose(graph.tensor(b)) if flip_b else graph.tensor(b)
-    out = (apply(products.OUTER_SUM if flip_a else products.MATMUL, graph.tensor(a), right).data,)
+    b = graph.input("b", (depth, columns), dtype)
+    op = products.OUTER_SUM if flip_a else products.MATMUL
+    out = (apply(op, graph.tensor(a), graph.tensor(b)).data,)
     loop = Loop((), (), (a, b), (), () if flip_a else out, out if flip_a else (), timed=False)
     return compiled(graph, loop, depth if flip_a else rows), a, b
 
@@ -47,10 +47,9 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     worth_it = min(sizes) >= _LEAST_SIDE
     if not (worth_it and modes.compiling and a.shape[1] == len(b) and a.dtype.char in "fd"):
         return a @ b
-    flip_b = b.strides[0] == b.itemsize
-    flip_a = a.strides[0] == a.itemsize and not flip_b
-    code, left, right = _code(a.dtype, flip_a, flip_b)
-    return code.run({left: a.T if flip_a else a, right: b.T if flip_b else b}, sizes, 1)[0][0]
+    flip_a = a.strides[0] == a.itemsize != b.strides[0]
+    code, left, right = _code(a.dtype, flip_a)
+    return code.run({left: a.T if flip_a else a, right: b}, sizes, 1)[0][0]
 
 
 @functools.cache

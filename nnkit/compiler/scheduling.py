@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -45,6 +45,7 @@ from .skipping import Ranking
 from .work import OWN_TASK, Form, Phase, Work, WorkList
 
 _E = TypeVar("_E", bound=Expr)
+_LARGEST_NEST = 128  # items; the time to compile one grows faster than its size
 _ROW_AND_COLUMN = (Index.of(Axis(0)), Index.of(Axis(1)))
 
 
@@ -54,14 +55,10 @@ def schedule(
     """The last `saves` of the loop's ys are read only at the steps that ran."""
     work = WorkList(graph, loop, rows)
     ordering.order(work)
-    groups: dict[Any, list[Work]] = defaultdict(list)
-    for item in work.items:
-        if item.form is not Form.JOIN:
-            alone = item.form in OWN_TASK.values()
-            groups[item.phase, item.level, item if alone else views.domain(item.shape)].append(item)
+    groups = _grouped(work.items)
     memory = _Memory(work, {item: key for key, group in groups.items() for item in group})
     phases: tuple[list[Task], list[Task], list[Task]] = [], [], []
-    for (phase, _, _), group in sorted(groups.items(), key=lambda entry: entry[0][:2]):
+    for (phase, *_), group in sorted(groups.items(), key=lambda entry: entry[0][:2]):
         if group[0].form is Form.PRODUCT:
             phases[phase].append(_product(group[0], memory))
         elif group[0].form is Form.BATCHED:
@@ -95,6 +92,19 @@ def schedule(
         ranks,
         idle,
     )
+
+
+def _grouped(items: list[Work]) -> dict[Any, list[Work]]:
+    """The items of each task, by a key that starts with its phase and level."""
+    groups: dict[Any, list[Work]] = defaultdict(list)
+    counts: Counter[Any] = Counter()
+    for item in items:
+        if item.form is not Form.JOIN:
+            alone = item.form in OWN_TASK.values()
+            key = item.phase, item.level, item if alone else views.domain(item.shape)
+            groups[*key, counts[key] // _LARGEST_NEST].append(item)
+            counts[key] += 1
+    return groups
 
 
 def _assignments(pairs: list[tuple[Buffer, Any]]) -> list[Task]:

@@ -1,5 +1,6 @@
 """The processors and piece sizes that compiled code is tried with."""
 
+from nnkit.compiler import scheduling
 from nnkit.compiler.cpu import binding, layout, machine
 
 HOST = machine.host()
@@ -25,5 +26,6 @@ def vary_pieces(monkeypatch, rng):
     monkeypatch.setattr(layout, "_PRODUCT_ROWS", rng.choice([256, 4]))
     monkeypatch.setattr(layout, "_RECURRENT_ROWS", rng.choice([96, 2]))
     monkeypatch.setattr(binding, "_SMALL_STEP", rng.choice([16384, 0]))
+    monkeypatch.setattr(scheduling, "_LARGEST_NEST", rng.choice([128, 128, 5]))
     monkeypatch.setattr(layout, "_ELEMENTS", rng.choice([8192, 20]))
     monkeypatch.setattr(layout, "_LONGEST_CALL", rng.choice([0.1, 1e-12]))

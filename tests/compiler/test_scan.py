@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import nnkit as nk
-from nnkit.compiler import compilation_count
+from nnkit.compiler import compilation_count, scheduling
+from nnkit.compiler.cpu import binding, ir
 
 both_ways = pytest.mark.parametrize("mode", [contextlib.nullcontext, nk.eager])
 
@@ -209,6 +210,43 @@ def test_large_eager_products(flips, tiny_pieces):
     )
     np.testing.assert_allclose(left @ right, a @ b, atol=1e-12)
     assert nk.gradcheck(nk.matmul, [left, right], atol=1e-5)
+
+
+def test_a_transposed_weight_is_packed_from_where_it_lies(monkeypatch):
+    monkeypatch.setattr(binding, "walkable", lambda *_, **__: pytest.fail("it was copied"))
+    w, xs = leaf(19, 21), leaf(2, 9, 21, seed=1)
+    _, ys = nk.scan(lambda h, x: (h, x @ w.T), (), xs)
+    np.testing.assert_allclose(ys, xs.data @ w.data.T, atol=1e-12)
+    (slope,) = nk.grad(ys, xs, grad_outputs=ys.numpy())
+    np.testing.assert_allclose(slope, ys.data @ w.data, atol=1e-12)
+
+
+def test_a_long_step_is_cut_into_kernels_and_repeats_no_code(monkeypatch):
+    h, w = leaf(3, 5), leaf(5, 5, seed=1)
+
+    def run(turns):
+        def repeated(h):
+            for _ in range(turns):
+                h = nk.tanh(nk.sin(h @ w) * h)
+            return h
+
+        y = nk.jit(repeated)(h)
+        return y, *nk.grad(y.sum(), [h, w])
+
+    def text(module, real=ir.Module.text):
+        counts.append(len(module.functions))
+        return real(module)
+
+    monkeypatch.setattr(scheduling, "_LARGEST_NEST", 2)
+    run(3)
+    counts = []
+    monkeypatch.setattr(ir.Module, "text", text)
+    run(4)
+    found = run(9)
+    assert counts[2] == counts[0]
+    with nk.eager():
+        for ours, theirs in zip(found, run(9), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-10)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (3, 2, 1, 0)])

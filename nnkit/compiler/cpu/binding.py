@@ -17,7 +17,7 @@ from ..rows import has_rows
 from . import memory
 from .layout import Layout
 from .runtime import ARENAS, Header
-from .table import Slot, has_row_stride
+from .table import Slot, Table, has_row_stride
 
 _WORKSPACE, _TAPE = range(ARENAS)
 # Steps of fewer bytes are saved row by row, or each core would prefetch the others' rows.
@@ -53,8 +53,8 @@ def _free_axes(buffer: Buffer) -> int:
     return buffer.timed + has_row_stride(buffer)
 
 
-def can_walk(buffer: Buffer, form: Form) -> bool:
-    free = _free_axes(buffer)
+def can_walk(buffer: Buffer, form: Form, table: Table) -> bool:
+    free = 2 if buffer in table.any_order else _free_axes(buffer)
     plain = _row_major(form.shape, form.dtype).strides
     inner = list(zip(form.shape, form.strides, plain, strict=True))[free:]
     whole_elements = not any(stride % form.dtype.itemsize for stride in form.strides[:free])
@@ -133,7 +133,9 @@ class Binding:
             if self._reverse:
                 offset, step = offset + (form.shape[0] - 1) * step, -step
             self._entries[slot + 1] = step, -1
-        if has_row_stride(buffer):
+        if any_order := buffer in self._layout.table.any_order:
+            self._entries[slot + 1] = form.strides[1] // form.dtype.itemsize, -1
+        if any_order or has_row_stride(buffer):
             self._entries[slot + 2] = form.strides[buffer.timed] // form.dtype.itemsize, -1
         self._entries[slot] = offset, source
 

@@ -157,7 +157,9 @@ class _Generator:
             self._task(task, [*frame.place, *extras])
 
     def _task(self, task: Task, args: list[Operand]) -> None:
-        code = self.module.function(f"task{len(self.module.functions)}", POINTER, *[INT] * len(args))
+        code = self.module.function(
+            f"task{len(self.module.functions)}", POINTER, *[INT] * len(args)
+        )
         count = len(Place._fields)
         place, extras = code.args[1 : 1 + count], code.args[1 + count :]
         frame = ExcerptFrame(self.table, code, Place(*place))

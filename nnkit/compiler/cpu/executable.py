@@ -62,7 +62,9 @@ class Executable:
             for buffer, form in zip(buffers, forms, strict=True)
         }
         if awkward := [
-            at for at, pair in enumerate(arguments.items()) if not binding.can_walk(*pair)
+            at
+            for at, pair in enumerate(arguments.items())
+            if not binding.can_walk(*pair, self._table)
         ]:
             return awkward
         layout = Layout(self._table, self._target, sizes, length, thread_count)

@@ -309,7 +309,9 @@ def _one_tile(
         function = select(fits, code.address_of(f"tile{high}x{wide}"), function)
     code.call(function, args)
     with code.when(partial):
-        code.call("copy_partial", [spare, corner, part.out_stride, height, part.columns, part.accumulate])
+        code.call(
+            "copy_partial", [spare, corner, part.out_stride, height, part.columns, part.accumulate]
+        )
 
 
 def _write_multiply_row(module: Module, shape: _Shape, target: Target) -> None:

@@ -39,7 +39,10 @@ def host() -> Target:
     features = llvm.get_host_cpu_features()
     width = 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
     registers = 16 if features.get("sse2") and width < 64 else 32
-    return Target(llvm.get_host_cpu_name(), features.flatten(), width, registers)
+    cpu = llvm.get_host_cpu_name()
+    if cpu.startswith("znver"):  # LLVM's tuning for these is slow, and gives no faster code
+        cpu = "x86-64"
+    return Target(cpu, features.flatten(), width, registers)
 
 
 class NativeCode:

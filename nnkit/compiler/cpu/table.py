@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from ...tensor.core import INT
 from ...tensor.op import Shape, is_one
 from ..graph import Dim
-from ..program import Buffer, Nest, Product, Program, Role, is_weight
+from ..program import Buffer, Load, Matrix, Nest, Product, Program, Role, is_weight
 from ..rows import has_rows
 from .ir import BYTE, POINTER, Function, Operand, Value, select
 
@@ -64,6 +65,7 @@ class Table:
     """After the `Slot`s come three slots a buffer, one a packed weight, then the open sizes.
 
     A buffer's are its address, its time stride in bytes, and its axis 0 stride in elements.
+    The `any_order` matrices have no time stride, and a stride for axis 1 in its place.
     """
 
     def __init__(self, program: Program) -> None:
@@ -79,6 +81,18 @@ class Table:
         first = Slot.END + 3 * len(buffers)
         self.weights = {matrix: slot for slot, matrix in enumerate(weights, first)}
         self.sizes = first + len(weights)
+        self.any_order = _only_packed(program, weights)
+
+
+def _only_packed(program: Program, weights: Iterable[Matrix]) -> set[Buffer]:
+    """The weight matrices that nothing but packing reads, which takes any strides."""
+    others = {w.buffer for w in weights if [len(index.terms) for index in w.indices] != [1, 1]}
+    for task in [*program.start, *program.tasks]:
+        if isinstance(task, Nest):
+            others.update(x.buffer for x in task.values if isinstance(x, Load))
+        else:
+            others.update(x.base or x for x in (task.a, task.b) if isinstance(x, Buffer))
+    return {w.buffer for w in weights} - others
 
 
 class Place(NamedTuple):
@@ -131,6 +145,8 @@ class Frame:
         return total
 
     def strides(self, buffer: Buffer) -> list[Operand]:
+        if buffer in self.table.any_order:
+            return [self.read(self.table.buffers[buffer] + slot) for slot in (2, 1)]
         found = [self.count(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape))]
         if has_row_stride(buffer):
             found[0] = self.read(self.table.buffers[buffer] + 2)
