@@ -122,20 +122,25 @@ def sigmoid(x: Value) -> Value:
 def log(x: Value) -> Value:
     """x = 2ⁿ m with m near 1, and log m = 2 atanh((m - 1) / (m + 1))."""
     info = np.finfo(x.dtype)
-    denormal = x < info.smallest_normal
-    bits = _bits(select(denormal, x * 2.0**info.nmant, x))
+    unusual = x.code.any_lane(~((x >= info.smallest_normal) & (x < math.inf)))
+    pattern = [_bits(x)]
+    with x.code.when(unusual, pattern):  # a denormal's, as if its exponent could go on falling
+        scaled = _bits(x * 2.0**info.nmant) - (info.nmant << info.nmant)
+        pattern[0] = select(x < info.smallest_normal, scaled, pattern[0])
+    (bits,) = pattern
     lowest = int(x.dtype.type(math.sqrt(0.5)).view(bits.dtype))
     exponent = (bits - lowest).instruction("ashr", info.nmant)
     m = (bits - exponent.instruction("shl", info.nmant)).converted("bitcast", x.dtype)
     n = exponent.astype(np.int32).astype(x.dtype)
-    n = select(denormal, n - info.nmant, n)
     s = (m - 1) / (m + 1)
     terms = 5 if x.dtype.itemsize == 4 else 11
     series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(terms)])
-    result = _fma(n, _LN2_HIGH, _fma(s, series, n * _LN2_LOW))
-    nan = x.code.value(math.nan, x.dtype)
-    special = select(x < 0, nan, select(x.compare("eq", 0), -math.inf, x))
-    return select((x > 0) & (x < math.inf), result, special)
+    result = [_fma(n, _LN2_HIGH, _fma(s, series, n * _LN2_LOW))]
+    with x.code.when(unusual, result):
+        nan = x.code.value(math.nan, x.dtype)
+        special = select(x < 0, nan, select(x.compare("eq", 0), -math.inf, x))
+        result[0] = select((x > 0) & (x < math.inf), result[0], special)
+    return result[0]
 
 
 def log1p(x: Value) -> Value:
