@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _DTYPES = frozenset(map(np.dtype, ("float32", "float64")))
 
 
-def can_sweep(array: Any, kind: type = ndarray) -> bool:
+def can_sweep(array: Any, kind: Any = ndarray) -> bool:
     compiling = modes.compiling and not modes.detecting_anomalies
     return compiling and type(array) is kind and array.dtype in _DTYPES
 

@@ -67,7 +67,7 @@ class _Code:
                     state[0] = state[0] & interpreter.is_like(owner, arrays[0], self._dtype, flags)
                 state[1] = state[1] + interpreter.size(arrays[0]) * len(arrays)
             loop.carried = state
-        code.result = select(*loop.carried, -1)
+        code.result = select(loop.carried[0], loop.carried[1], -1)
         self._code = machine.NativeCode(self._module, machine.host())
         kind = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_size_t)
         self._measure = kind(self._code.addresses["measure"])
