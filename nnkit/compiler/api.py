@@ -126,6 +126,8 @@ def jit(fn: _F) -> _F:
         key = [fn, modes.recording, modes.stream]
         tensors: list[Tensor] = []
         settled = is_formula and not kwargs and formulas.describe(args, key, tensors)
+        if len({*tensors}) < len(tensors):
+            key.append(formulas.repeats(tensors))
         if settled and modes.explanation is None and (replay := formulas.replays.get(tuple(key))):
             return replay(tensors)
         done, failure = _attempt(fn, None, functools.partial(call_recording, fn, args, kwargs))

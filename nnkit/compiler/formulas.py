@@ -65,6 +65,11 @@ def _is_plain(leaf: Any) -> bool:
     return type(leaf) is Output and leaf.mask is None and leaf.squashed_by is None
 
 
+def repeats(tensors: list[Tensor]) -> tuple[int, ...]:
+    """Where each first occurs. A trace takes one tensor in two places as one input."""
+    return tuple(map([*map(id, tensors)].index, map(id, tensors)))
+
+
 class Replay:
     """A trace whose inputs are the call's tensors, its random keys, and numbers that stay."""
 
@@ -97,10 +102,8 @@ def remember(
     place_of = {tensor: place for place, tensor in enumerate(tensors)}
     places = {node: place_of[x] for node, x in recording.arguments.items() if x in place_of}
     accounted_for = places.keys() | recording.literals.keys()
-    if (
-        len(place_of) == len(tensors)
-        and accounted_for.issuperset(recording.loop.constants)
-        and not any(isinstance(leaf, Tensor) for leaf in recording.leaves)
+    if accounted_for.issuperset(recording.loop.constants) and not any(
+        isinstance(leaf, Tensor) for leaf in recording.leaves
     ):
         if len(replays) >= _MAX_REPLAYS:
             replays.clear()

@@ -15,13 +15,13 @@ from .arguments import checked_integers, checked_number
 from .checks import one_shape, refuse_mask, require_shape, require_tensor, widened
 from .configured import add_configured
 from .layer import Layer
-from .masking import where_real, with_mask, zero_padding
+from .masking import stepwise, stepwise_unfused, where_real, with_mask, zeroes_padding
 
 _ACROSS_LAST_AXIS = (activations.glu, activations.log_softmax, activations.softmax)
 
 
 @jit
-def _fused(function: Any, x: Tensor, *settings: Any) -> Tensor:
+def _fused(x: Tensor, function: Any, *settings: Any) -> Tensor:
     return function(x, *settings)
 
 
@@ -37,13 +37,14 @@ class Activation(Layer):
         super().__init__(**options)
         self.activation = activations.get(activation)
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
         if require_tensor(inputs).ndim == 2 and self.activation in _ACROSS_LAST_AXIS:
             refuse_mask(inputs, "its last axis is time. The Softmax layer takes real steps only")
         inputs = widened(inputs, self.dtype)
         if activations.is_fusable(self.activation):
-            return _fused(self.activation, inputs)
-        return activations.keeping_mask(self.activation, inputs)
+            return stepwise(_fused, inputs, self.activation)
+        return stepwise_unfused(lambda x: activations.keeping_mask(self.activation, x), inputs)
 
 
 class ReLU(Layer):
@@ -64,9 +65,11 @@ class ReLU(Layer):
         self.negative_slope = checked_number(self, "negative_slope", negative_slope, 0)
         self.threshold = checked_number(self, "threshold", threshold, 0)
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
         settings = self.negative_slope, self.max_value, self.threshold
-        return _fused(activations.relu, widened(require_tensor(inputs), self.dtype), *settings)
+        x = widened(require_tensor(inputs), self.dtype)
+        return stepwise(_fused, x, activations.relu, *settings)
 
 
 class LeakyReLU(Layer):
@@ -78,8 +81,9 @@ class LeakyReLU(Layer):
         super().__init__(**options)
         self.negative_slope = checked_number(self, "negative_slope", negative_slope, 0)
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
-        return _fused(activations.leaky_relu, require_tensor(inputs), self.negative_slope)
+        return stepwise(_fused, require_tensor(inputs), activations.leaky_relu, self.negative_slope)
 
 
 class ELU(Layer):
@@ -91,8 +95,9 @@ class ELU(Layer):
         super().__init__(**options)
         self.alpha = checked_number(self, "alpha", alpha)
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
-        return _fused(activations.elu, require_tensor(inputs), self.alpha)
+        return stepwise(_fused, require_tensor(inputs), activations.elu, self.alpha)
 
 
 @jit
@@ -133,11 +138,12 @@ class PReLU(Layer):
         sizes = [1 if size is None else size for size in self._expected[1:]]
         self.alpha = add_configured(self, "alpha", sizes)
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
         require_shape(inputs, self._expected)
         if inputs.ndim > 1 and self._expected[1] is not None:
             refuse_mask(inputs, "each step has its own alpha. Put 1 in shared_axes")
-        return _prelu(widened(inputs, self.dtype), self.alpha)
+        return stepwise(_prelu, widened(inputs, self.dtype), self.alpha)
 
 
 @jit
@@ -166,4 +172,4 @@ class Softmax(Layer):
         if mask is not None and min(axes, default=2) < 2:
             return _softmax_of_real(ops.cast(with_mask(inputs, None), self.dtype), mask, axes)
         axis, inputs = axes[0] if len(axes) == 1 else axes, widened(inputs, self.dtype)
-        return zero_padding(_fused(ops.softmax, zero_padding(inputs), axis))
+        return stepwise(_fused, inputs, ops.softmax, axis)

@@ -11,7 +11,7 @@ from ..tensor.core import Tensor, TensorLike, as_tensor
 from .arguments import checked_number
 from .checks import refuse_mask, require_tensor
 from .layer import Layer
-from .masking import with_mask
+from .masking import stepwise, with_mask, zeroes_padding
 from .regularizers import L1L2
 
 
@@ -29,6 +29,11 @@ class ActivityRegularization(Identity):
 
     def __init__(self, l1: float = 0.0, l2: float = 0.0, **options: Any) -> None:
         super().__init__(activity_regularizer=L1L2(l1, l2), **options)
+
+
+@jit
+def _steps_other_than(x: Tensor, value: float) -> Tensor:
+    return ops.any(x == x if math.isnan(value) else x != value, range(2, x.ndim))
 
 
 class Masking(Layer):
@@ -52,9 +57,7 @@ class Masking(Layer):
         return inputs
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor:
-        x = with_mask(as_tensor(inputs), None)
-        differs = x == x if math.isnan(self.mask_value) else x != self.mask_value
-        real = ops.any(differs, range(2, x.ndim))
+        real = _steps_other_than(with_mask(as_tensor(inputs), None), self.mask_value)
         return real if previous_mask is None else real & previous_mask
 
 
@@ -72,9 +75,11 @@ class Rescaling(Layer):
         super().__init__(**options)
         self.scale, self.offset = Tensor(scale, self.dtype), Tensor(offset, self.dtype)
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
-        rank = require_tensor(inputs).ndim
-        for values in (self.scale, self.offset):
-            if math.prod(values.shape[: max(values.ndim - rank + 2, 0)]) > 1:
-                refuse_mask(inputs, "scale or offset differs from step to step")
-        return _rescaled(inputs, self.scale.to(inputs.device), self.offset.to(inputs.device))
+        if require_tensor(inputs).mask is not None:
+            for values in (self.scale, self.offset):
+                if math.prod(values.shape[: max(values.ndim - inputs.ndim + 2, 0)]) > 1:
+                    refuse_mask(inputs, "scale or offset differs from step to step")
+        device = inputs.device
+        return stepwise(_rescaled, inputs, self.scale.to(device), self.offset.to(device))

@@ -11,14 +11,13 @@ from ..tensor.core import Tensor
 from ..tensor.modes import modes
 from . import initializers
 from .arguments import checked_number
-from .masking import with_mask
+from .masking import with_mask, zeroed
 from .normalization import (
     GammaBetaNormalization,
     along,
     count_in_rows,
     scaled_and_shifted,
     whole_batch_moments,
-    zeroed,
 )
 
 

@@ -102,11 +102,15 @@ def one_shape(shape: Any) -> tuple[int | None, ...]:
 def require_shape(x: Any, expected: tuple[int | None, ...]) -> Tensor:
     """None in `expected` stands for any size."""
     shape = require_tensor(x).shape
-    if len(shape) != len(expected) or any(
-        wanted is not None and wanted != size for wanted, size in zip(expected, shape, strict=True)
-    ):
+    if not _fits(shape, tuple(expected)):
         raise ValueError(f"expected an input of shape {expected}, got shape {shape}")
     return x
+
+
+@functools.lru_cache(1024)
+def _fits(shape: tuple[int, ...], expected: tuple[int | None, ...]) -> bool:
+    pairs = zip(expected, shape, strict=False)
+    return len(shape) == len(expected) and all(wanted in (None, size) for wanted, size in pairs)
 
 
 def refuse_mask(x: Tensor, reason: str) -> None:

@@ -12,6 +12,7 @@ from .arguments import checked_count
 from .checks import feature_size, require_features
 from .configured import add_configured
 from .layer import Layer
+from .masking import stepwise, stepwise_unfused, zeroes_padding
 
 _AXES = ("...", "features")
 
@@ -65,9 +66,10 @@ class Dense(Layer):
         if self.use_bias:
             self.bias = add_configured(self, "bias", (self.units,))
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
         require_features(inputs, self.kernel.shape[0], _AXES)
         if activations.is_fusable(self.activation):
-            return activated(inputs, self.kernel, self.bias, self.activation)
-        sums = activated(inputs, self.kernel, self.bias, activations.linear)
-        return activations.keeping_mask(self.activation, sums)
+            return stepwise(activated, inputs, self.kernel, self.bias, self.activation)
+        sums = stepwise(activated, inputs, self.kernel, self.bias, activations.linear)
+        return stepwise_unfused(lambda x: activations.keeping_mask(self.activation, x), sums)

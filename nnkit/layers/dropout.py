@@ -14,6 +14,7 @@ from .activations import SELU_ALPHA, SELU_SCALE
 from .arguments import checked_number, checked_rate, is_channels_first
 from .checks import require_shape, require_tensor
 from .layer import Layer
+from .masking import stepwise, zero_padding, zeroes_padding
 
 
 def own_stream(seed: int | None) -> random.SeedGenerator | None:
@@ -23,15 +24,20 @@ def own_stream(seed: int | None) -> random.SeedGenerator | None:
 
 class _Random(Layer):
     supports_masking = True
+    rate: float
 
     def __init__(self, seed: int | None, **options: Any) -> None:
         super().__init__(**options)
         self.seed = seed
         self._stream = own_stream(seed)
 
+    @zeroes_padding
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        require_tensor(inputs)
-        return self._disturbed(ops.cast(inputs, self.dtype)) if training else inputs
+        x = ops.cast(require_tensor(inputs), self.dtype) if training else require_tensor(inputs)
+        return self._disturbed(x) if training and self._has_effect() else zero_padding(x)
+
+    def _has_effect(self) -> bool:
+        return bool(self.rate)
 
     def _disturbed(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -56,7 +62,7 @@ class Dropout(_Random):
         self.noise_shape = noise_shape
 
     def _disturbed(self, x: Tensor) -> Tensor:
-        return random.dropout(x, self.rate, self.noise_shape, self._stream) if self.rate else x
+        return stepwise(random.dropout, x, self.rate, self.noise_shape, self._stream)
 
 
 class _SpatialDropout(Dropout):
@@ -71,6 +77,7 @@ class _SpatialDropout(Dropout):
             rate, (None, None, *shared) if first else (None, *shared, None), seed, **options
         )
 
+    @zeroes_padding
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         return super().call(require_shape(inputs, (None,) * (self.rank + 2)), training)
 
@@ -111,7 +118,7 @@ class AlphaDropout(Dropout):
     """
 
     def _disturbed(self, x: Tensor) -> Tensor:
-        return _alpha_dropped(x, self.rate, self.noise_shape, self._stream) if self.rate else x
+        return stepwise(_alpha_dropped, x, self.rate, self.noise_shape, self._stream)
 
 
 @jit
@@ -127,8 +134,11 @@ class GaussianNoise(_Random):
         super().__init__(seed, **options)
         self.stddev = checked_number(self, "stddev", stddev, 0)
 
+    def _has_effect(self) -> bool:
+        return bool(self.stddev)
+
     def _disturbed(self, x: Tensor) -> Tensor:
-        return _with_noise(x, self.stddev, False, self._stream) if self.stddev else x
+        return stepwise(_with_noise, x, self.stddev, False, self._stream)
 
 
 class GaussianDropout(_Random):
@@ -140,4 +150,4 @@ class GaussianDropout(_Random):
 
     def _disturbed(self, x: Tensor) -> Tensor:
         stddev = math.sqrt(self.rate / (1 - self.rate))
-        return _with_noise(x, stddev, True, self._stream) if stddev else x
+        return stepwise(_with_noise, x, stddev, True, self._stream)

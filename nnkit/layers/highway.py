@@ -15,6 +15,7 @@ from .checks import feature_size, require_features
 from .configured import add_configured
 from .dense import affine
 from .layer import Layer
+from .masking import stepwise, stepwise_unfused, zeroes_padding
 
 _AXES = ("...", "features")
 
@@ -80,9 +81,10 @@ class Highway(Layer):
     def _shifted_bias(self, shape: tuple[int], dtype: Any) -> Tensor:
         return with_transfer_bias(self.bias_initializer(shape, dtype=dtype), self.transfer_bias)
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
         require_features(inputs, self.kernel.shape[0], _AXES)
         if activations.is_fusable(self.activation):
-            return _fused_highway(inputs, self.kernel, self.bias, self.activation)
+            return stepwise(_fused_highway, inputs, self.kernel, self.bias, self.activation)
         watched = functools.partial(activations.keeping_mask, self.activation)
-        return _highway(inputs, self.kernel, self.bias, watched)
+        return stepwise_unfused(lambda x: _highway(x, self.kernel, self.bias, watched), inputs)

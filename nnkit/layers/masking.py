@@ -4,50 +4,103 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .. import tensor as ops
-from ..tensor import nest
-from ..tensor.core import BOOL, Tensor, TensorLike, as_tensor, with_logits_alike
+from ..compiler import jit
+from ..tensor import autograd, nest
+from ..tensor.core import BOOL, Tensor, TensorLike, as_tensor, with_logits_alike, wrap
+from ..tensor.modes import modes
+
+_Call = TypeVar("_Call", bound=Callable[..., Any])
+_WORTH_COMPILING = 1 << 12  # elements; numpy selects fewer in the time of a compiled call
 
 
 def checked_mask(mask: TensorLike, x: Tensor) -> Tensor:
     real = as_tensor(mask)
-    if real.dtype.kind == "f":
-        raise TypeError(f"expected a boolean mask, got {real.dtype}")
-    if real.ndim != 2 or real.shape != x.shape[:2]:
+    shape, dtype = real.data.shape, real.data.dtype
+    if dtype.kind == "f":
+        raise TypeError(f"expected a boolean mask, got {dtype}")
+    if len(shape) != 2 or shape != x.shape[:2]:
         raise ValueError(
             f"expected a (batch, time) mask that fits shape {x.shape}, got shape {real.shape}"
         )
-    return ops.cast(real, BOOL)
+    return real if dtype is BOOL else ops.cast(real, BOOL)
+
+
+def _twin(x: Tensor) -> Tensor:
+    """Another tensor for the same values, through which gradients flow."""
+    if x.trace is not None or modes.trace is not None:
+        return ops.reshape(x, x.shape)
+    return autograd.alias(x) if modes.recording else wrap(x.data)
+
+
+def _labelled(fresh: Tensor, mask: Tensor | None) -> Tensor:
+    fresh.mask = mask
+    if fresh.squashed is not None:
+        fresh.squashed[1].mask = mask
+    return fresh
 
 
 def with_mask(x: Tensor, mask: TensorLike) -> Tensor:
     """`x` carrying `mask`, or none. The caller's tensor is left as it is."""
     if x.mask is mask and (mask is None or isinstance(mask, Tensor)):
         return x
-    real = None if mask is None else checked_mask(mask, x)
-
-    def relabelled(values: Tensor) -> Tensor:
-        view = ops.reshape(values, values.shape)
-        view.mask = real
-        return view
-
-    return with_logits_alike(relabelled, x)
+    return _labelled(with_logits_alike(_twin, x), None if mask is None else checked_mask(mask, x))
 
 
 def where_real(mask: Tensor, x: Tensor, padding: TensorLike) -> Tensor:
     """`x` at real steps and `padding` at the others. Selecting, unlike multiplying, stops NaN."""
-    return ops.where(ops.expand_dims(mask, range(2, x.ndim)), x, padding)
+    return ops.where(ops.expand_dims(mask, tuple(range(2, x.ndim))), x, padding)
+
+
+def zeroed(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`x` with zeros at the steps that are False in `mask`."""
+    return x if mask is None else where_real(mask, x, 0 if x.dtype.kind == "f" else False)
+
+
+def _zeroed_with_logits(x: Tensor, mask: Tensor) -> Tensor:
+    return with_logits_alike(lambda values: zeroed(values, mask), x)
+
+
+_zeroed_in_one_pass = jit(_zeroed_with_logits)
 
 
 def zero_padding(x: Any) -> Any:
     if not isinstance(x, Tensor) or x.mask is None:
         return x
     mask = checked_mask(x.mask, x)
-    zeroed = with_logits_alike(lambda values: where_real(mask, values, False), x)
-    zeroed.mask = mask
-    return zeroed
+    compiles = x.size >= _WORTH_COMPILING and x.dtype.char in "fd"
+    zero = _zeroed_in_one_pass if compiles else _zeroed_with_logits
+    return _labelled(zero(with_mask(x, None), mask), mask)
+
+
+@jit
+def _on_real_steps(formula: Any, mask: Tensor, x: Tensor, *settings: Any) -> Tensor:
+    y = formula(_zeroed_with_logits(x, mask), *settings)
+    return _zeroed_with_logits(y, checked_mask(mask, y))
+
+
+def stepwise(formula: Callable[..., Tensor], x: Tensor, *settings: Any) -> Tensor:
+    """A jitted `formula(x, *settings)`, with any padding zeroed before and after, in one call."""
+    if x.mask is None:
+        return formula(x, *settings)
+    mask = checked_mask(x.mask, x)
+    return _labelled(_on_real_steps(formula, mask, with_mask(x, None), *settings), mask)
+
+
+def stepwise_unfused(function: Callable[[Tensor], Tensor], x: Tensor) -> Any:
+    """`stepwise`, for a function that may not compile."""
+    if x.mask is None:
+        return function(x)
+    return nest.map_leaves(zero_padding, with_masks(function(zero_padding(x)), x.mask))
+
+
+def zeroes_padding(call: _Call) -> _Call:
+    """Marks a layer's `call` that does so itself, by `stepwise`. An override is not marked."""
+    call.zeroes_padding = True  # type: ignore[attr-defined]
+    return call
 
 
 def masks_of(inputs: Any) -> Any:

@@ -18,24 +18,34 @@ from ..tensor.op import broadcast_shapes, checked_axis
 from .arguments import checked_integers
 from .checks import refuse_mask, widened
 from .layer import Layer
-from .masking import joint_mask, where_real, with_mask, zero_padding
+from .masking import joint_mask, masks_of, with_mask, zero_padding, zeroed
 from .norms import unit_length
 
 
-def _checked_inputs(inputs: Any, count: int | None = None) -> list[Tensor]:
+def _checked_inputs(inputs: Any, count: int | None = None) -> Sequence[Tensor]:
     listed = isinstance(inputs, (list, tuple)) and len(inputs) == (count or len(inputs) or 1)
-    if not listed or not all(isinstance(x, Tensor) and x.ndim for x in inputs):
+    if not listed or not all([isinstance(x, Tensor) and x.shape for x in inputs]):
         raise TypeError(
             f"expected a list of {count or 'one or more'} tensors of shape (batch, ...), "
             f"got {outline(inputs)}"
         )
-    return list(inputs)
+    return inputs
+
+
+def _aligned(inputs: list[Tensor]) -> list[Tensor]:
+    ranks = {x.ndim for x in inputs}
+    if len(ranks) == 1:
+        return inputs
+    rank = max(ranks)
+    for x in inputs:
+        if x.ndim < rank:
+            refuse_mask(x, f"it has no axis of time in common with an input of rank {rank}")
+    return [ops.expand_dims(x, range(1, 1 + rank - x.ndim)) for x in inputs]
 
 
 @jit
 def _merged(combine: Any, inputs: list[Tensor], mask: Tensor | None, averaged: bool) -> Tensor:
-    real = [x if mask is None else where_real(mask, x, False) for x in inputs]
-    total = functools.reduce(combine, real)
+    total = functools.reduce(combine, [zeroed(x, mask) for x in inputs])
     return total / len(inputs) if averaged else total
 
 
@@ -48,18 +58,17 @@ class _Elementwise(Layer):
     _averaged: ClassVar[bool] = False
 
     def call(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor:
+        convert, combine = ops.cast if self._averaged else widened, type(self)._combine
         given = _checked_inputs(inputs, self._input_count)
-        given = [(ops.cast if self._averaged else widened)(x, self.dtype) for x in given]
-        rank = max(x.ndim for x in given)
-        for x in given:
-            if x.ndim < rank:
-                refuse_mask(x, f"it has no axis of time in common with an input of rank {rank}")
-        aligned = [ops.expand_dims(with_mask(x, None), range(1, 1 + rank - x.ndim)) for x in given]
-        shape = broadcast_shapes(*[x.shape for x in aligned])
-        real = joint_mask([x.mask for x in given])
-        if real is not None and real.shape != shape[:2]:
-            real = ops.broadcast_to(real, shape[:2])
-        return with_mask(_merged(type(self)._combine, aligned, real, self._averaged), real)
+        given = _aligned([convert(x, self.dtype) for x in given])
+        if masks := [x.mask for x in given if x.mask is not None]:
+            real, steps = joint_mask(masks), broadcast_shapes(*[x.shape for x in given])[:2]
+            real = real if real is None or real.shape == steps else ops.broadcast_to(real, steps)
+            bare = [with_mask(x, None) for x in given]
+            return with_mask(_merged(combine, bare, real, self._averaged), real)
+        if combine in (ops.add, ops.subtract) and not self._averaged:
+            return functools.reduce(combine, given)  # compiled, it would copy the gradient
+        return _merged(combine, given, None, self._averaged)
 
 
 class Add(_Elementwise):
@@ -114,10 +123,13 @@ class Concatenate(Layer):
 
 
 @jit
-def _contracted(a: Tensor, b: Tensor, real: Tensor | None, normalize: bool) -> Tensor:
-    """The product of (batch, n, ...) and (batch, n, ...) over the real ones of the n."""
-    if real is not None:
-        a, b = where_real(real, a, 0), where_real(real, b, 0)
+def _contracted(
+    pair: list[Tensor], masks: list[Tensor | None], axes: tuple[int, int], normalize: bool
+) -> Tensor:
+    """The product over those places of `axes` that are real."""
+    inputs = list(zip(pair, masks, axes, strict=True))
+    summed = joint_mask([mask for _, mask, axis in inputs if axis == 1])
+    a, b = (zeroed(ops.moveaxis(zeroed(x, mask), axis, 1), summed) for x, mask, axis in inputs)
     if normalize:
         a, b = unit_length(a, 1), unit_length(b, 1)
     left, right = string.ascii_uppercase[: a.ndim - 2], string.ascii_lowercase[2 : b.ndim]
@@ -145,7 +157,7 @@ class Dot(Layer):
         self.normalize = normalize
 
     def call(self, inputs: Sequence[Tensor], mask: Any = None) -> Tensor:
-        a, b = (widened(x, self.dtype) for x in _checked_inputs(inputs, 2))
+        a, b = pair = [widened(x, self.dtype) for x in _checked_inputs(inputs, 2)]
         i, j = checked_axis(self.axes[0], a.ndim), checked_axis(self.axes[-1], b.ndim)
         if 0 in (i, j) or (len(a), a.shape[i]) != (len(b), b.shape[j]):
             raise ValueError(
@@ -154,11 +166,11 @@ class Dot(Layer):
             )
         if j != 1 and a.ndim > 2:
             refuse_mask(b, "its time axis would not be axis 1 of the result, where masks are kept")
-        pairs = (a, i), (b, j)
-        summed = joint_mask([x.mask for x, axis in pairs if axis == 1])
-        kept = joint_mask([x.mask for x, axis in pairs if axis != 1])
-        a, b = (ops.moveaxis(with_mask(zero_padding(x), None), axis, 1) for x, axis in pairs)
-        return zero_padding(with_mask(_contracted(a, b, summed, self.normalize), kept))
+        if a.mask is None and b.mask is None:
+            return _contracted(pair, [None, None], (i, j), self.normalize)
+        masks, bare = masks_of(pair), [with_mask(x, None) for x in pair]
+        kept = joint_mask([mask for mask, axis in zip(masks, (i, j), strict=True) if axis != 1])
+        return zero_padding(with_mask(_contracted(bare, masks, (i, j), self.normalize), kept))
 
 
 def add(inputs: Sequence[Any], **options: Any) -> Any:

@@ -17,7 +17,7 @@ from .arguments import checked_count, checked_integers, checked_number
 from .checks import one_shape, refuse_mask, require_shape, require_tensor
 from .configured import add_configured
 from .layer import Layer
-from .masking import where_real, with_mask
+from .masking import stepwise, with_mask, zeroed, zeroes_padding
 from .norms import unit_length
 
 
@@ -33,10 +33,6 @@ def scaled_and_shifted(
 ) -> Tensor:
     x = x if gamma is None else x * along(gamma, axes, x.ndim)
     return x if beta is None else x + along(beta, axes, x.ndim)
-
-
-def zeroed(x: Tensor, mask: Tensor | None) -> Tensor:
-    return x if mask is None else where_real(mask, x, 0)
 
 
 def count_in_rows(x: Tensor, mask: Tensor | None, axes: Sequence[int]) -> Any:
@@ -160,9 +156,10 @@ class LayerNormalization(GammaBetaNormalization):
     `gamma` (with `scale`) and `beta` (with `center`) have the input's sizes at `axis`.
     """
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
         x = self._checked(inputs)
-        return _layer_normalized(x, self.gamma, self.beta, self._axes, self.epsilon)
+        return stepwise(_layer_normalized, x, self.gamma, self.beta, self._axes, self.epsilon)
 
 
 @jit
@@ -181,8 +178,10 @@ class RMSNormalization(_AlongAxes):
     def build(self, input_shape: Any) -> None:
         self.scale = self.add_weight(self._weight_shape(input_shape), "ones", name="scale")
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
-        return _rms_normalized(self._checked(inputs), self.scale, self._axes, self.epsilon)
+        x = self._checked(inputs)
+        return stepwise(_rms_normalized, x, self.scale, self._axes, self.epsilon)
 
 
 @jit
@@ -253,5 +252,7 @@ class UnitNormalization(Layer):
         self.axis = axis
         self._axes = checked_integers(self, "axis", axis)
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
-        return _unit_length(ops.cast(require_tensor(inputs), self.dtype), self._axes, 1e-12)
+        x = ops.cast(require_tensor(inputs), self.dtype)
+        return stepwise(_unit_length, x, self._axes, 1e-12)

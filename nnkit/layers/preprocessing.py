@@ -15,6 +15,7 @@ from ..tensor.op import checked_axes
 from .arguments import checked_integers
 from .checks import one_shape, refuse_mask, require_shape, require_tensor
 from .layer import Layer
+from .masking import stepwise, zeroes_padding
 from .norms import EPSILON
 
 _BLOCK_ELEMENTS = 1 << 18
@@ -22,8 +23,9 @@ _BLOCK_ELEMENTS = 1 << 18
 
 @jit
 def _standardized(
-    x: Tensor, mean: Tensor, variance: Tensor, shape: tuple[int, ...], invert: bool
+    x: Tensor, mean: Tensor, variance: Tensor, sizes: tuple[int | None, ...], invert: bool
 ) -> Tensor:
+    shape = tuple(size or 1 for size in sizes)
     mean = ops.reshape(mean, shape)
     deviation = ops.reshape(ops.maximum(ops.sqrt(variance), EPSILON), shape)
     return mean + x * deviation if invert else (x - mean) / deviation
@@ -78,19 +80,21 @@ class Normalization(Layer):
 
     def _kept_axes(self, x: Tensor) -> tuple[int, ...]:
         """Negative axes fit any rank, so statistics of single steps serve for sequences."""
-        require_shape(x, (None,) * max(x.ndim - len(self._expected), 1) + self._expected)
-        axes = checked_axes(self.axis, x.ndim)
-        if axes and axes[0] != x.ndim - len(self._expected):
+        rank, expected = x.ndim, self._expected
+        require_shape(x, (None,) * max(rank - len(expected), 1) + expected)
+        axes = checked_axes(self.axis, rank)
+        if axes and axes[0] != rank - len(expected):
             raise ValueError(f"expected as many axes as when it was built, got shape {x.shape}")
         if 1 in axes:
             refuse_mask(x, f"axis {self.axis} includes time, so each step has its own statistics")
         return axes
 
+    @zeroes_padding
     def call(self, inputs: Tensor) -> Tensor:
         self._kept_axes(require_tensor(inputs))
-        x, shape = ops.cast(inputs, self.dtype), tuple(size or 1 for size in self._expected)
-        mean, variance = self.mean.to(x.device), self.variance.to(x.device)
-        return _standardized(x, mean, variance, shape, self.invert)
+        x, device = ops.cast(inputs, self.dtype), inputs.device
+        mean, variance = self.mean.to(device), self.variance.to(device)
+        return stepwise(_standardized, x, mean, variance, self._expected, self.invert)
 
     def adapt(self, data: Any) -> None:
         """Take the mean and variance of the real steps of `data`, reading a block at a time.

@@ -13,8 +13,8 @@ from ..tensor.op import checked_axes
 from .arguments import checked_integers, checked_number
 from .checks import one_shape, refuse_mask, require_shape
 from .layer import Layer
-from .masking import with_mask
-from .normalization import along, count_in_rows, whole_batch_moments, zeroed
+from .masking import with_mask, zeroed
+from .normalization import along, count_in_rows, whole_batch_moments
 
 
 class RunningStandardization(Layer):

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import nnkit as nk
 from nnkit import layers
 from nnkit.compiler import api, plans
+from tests.helpers import masked
 
 
 def test_a_repeated_call_is_not_traced_but_follows_weights_and_settings(monkeypatch):
@@ -40,6 +41,22 @@ def test_one_tensor_in_two_places_does_not_stand_for_two():
     a, b = nk.ones((7, 11)), nk.zeros((7, 11))
     values = [nk.losses.MeanSquaredError()(*pair).item() for pair in [(a, a), (a, b), (b, b)]]
     assert values == [0, 1, 0]
+
+
+def test_masked_inputs_and_self_attention_are_not_traced_again(monkeypatch):
+    dense, attend = layers.Dense(3, "softmax"), nk.attention.Attention()
+
+    def run(real):
+        real = np.array(real, bool)
+        y = dense(masked(np.where(real[..., None], np.arange(4.0), np.nan), real))
+        return [y, y.squashed[1], attend([y, y]), *nk.grad(nk.sum(y * y), dense.weights)]
+
+    run([[1, 1, 0], [1, 0, 0]])
+    with nk.eager():
+        expected = run([[0, 1, 1], [0, 0, 0]])
+    monkeypatch.setattr(api, "call_recording", None)
+    for ours, theirs in zip(run([[0, 1, 1], [0, 0, 0]]), expected, strict=True):
+        assert_allclose(ours, theirs, atol=1e-6, equal_nan=False)
 
 
 def test_no_argument_is_kept_alive():

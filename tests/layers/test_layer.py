@@ -262,3 +262,19 @@ def test_the_list_of_weights_follows_parts_and_outlasts_other_attributes():
     assert [w.shape for w in holder.weights] == [(1, 3), (3,)]
     holder.steps = first
     assert [w.shape for w in holder.weights] == [(1, 2), (2,), (1, 3), (3,)]
+
+
+@pytest.mark.parametrize("features", [2, 1000], ids=["by numpy", "compiled"])
+def test_an_override_of_a_built_in_call_is_given_zeros_as_padding(features):
+    class Shifted(layers.Dense):
+        def call(self, inputs):
+            self.seen = inputs.numpy()
+            return super().call(inputs) + 1
+
+    real = np.array([[1, 0, 1], [0, 0, 1]], bool)
+    x = nk.Tensor(np.where(real[..., None], np.ones(features, "f"), np.nan), requires_grad=True)
+    layer = Shifted(1, kernel_initializer="ones")
+    y = layer(x, mask=real)
+    np.testing.assert_array_equal(layer.seen, np.nan_to_num(x.numpy()))
+    np.testing.assert_array_equal(y.numpy()[..., 0], real * (features + 1))
+    np.testing.assert_array_equal(nk.grad(y.sum(), [x])[0], layer.seen)

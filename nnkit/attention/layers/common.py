@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import tensor as ops
-from ...compiler import jit
 from ...layers.checks import refuse_any
 from ...layers.masking import checked_mask, with_mask
 from ...tensor.core import Tensor
 from ...tensor.indexing import positions
 from ...tensor.nest import outline
+from ...tensor.op import Shape
 
 
 def require_fitting(query: Any, value: Any, key: Any, axes: Sequence[int] | None = None) -> None:
@@ -33,21 +33,22 @@ def require_fitting(query: Any, value: Any, key: Any, axes: Sequence[int] | None
         )
 
 
-def require_tensors(*inputs: Any) -> None:
-    if not all(isinstance(x, Tensor) for x in inputs):
+def shapes_of_tensors(*inputs: Any) -> list[Shape]:
+    if not all([isinstance(x, Tensor) for x in inputs]):
         raise TypeError(f"expected tensors as query, value and key, got {outline(inputs)}")
+    return [x.shape for x in inputs]
 
 
 def all_of(*conditions: Tensor | None) -> Tensor | None:
     """None stands for a condition that holds everywhere."""
-    given = dict.fromkeys(x for x in conditions if x is not None)
+    given = dict.fromkeys([x for x in conditions if x is not None])
     return functools.reduce(operator.and_, given) if given else None
 
 
 def real_steps(x: Tensor, *masks: Any) -> Tensor | None:
     """The steps of `x` that are real in its own mask and in all those given."""
-    given = [mask for mask in (x.mask, *masks) if mask is not None]
-    return all_of(*(with_mask(checked_mask(mask, x), None) for mask in given))
+    given = [with_mask(checked_mask(m, x), None) for m in (x.mask, *masks) if m is not None]
+    return all_of(*given) if given else None
 
 
 def bare(dtype: Any, *inputs: Tensor) -> list[Tensor]:
@@ -57,67 +58,53 @@ def bare(dtype: Any, *inputs: Tensor) -> list[Tensor]:
 
 
 def spread(real: Tensor | None, x: Tensor) -> Tensor | None:
-    """A (batch, time) mask for each vector of `x`: in its shape, with one feature."""
-    if real is None:
-        return None
-    column = ops.expand_dims(real, range(2, x.ndim))
-    return column if x.ndim == 3 else ops.broadcast_to(column, (*x.shape[:-1], 1))
+    """A (batch, time) mask for each vector of `x`: in its shape, but for the features."""
+    if real is None or x.ndim == 3:
+        return real
+    return ops.broadcast_to(ops.expand_dims(real, range(2, x.ndim - 1)), x.shape[:-1])
+
+
+def only(real: Tensor | None, x: Tensor) -> Tensor:
+    """The vectors of `x` that are True in `real`, and zeros for the others."""
+    return x if real is None else ops.where(ops.expand_dims(real, -1), x, 0)
+
+
+def require_lined_up(query: Tensor, key: Tensor, *masks: Tensor | None) -> None:
+    """For a causal mask or a window over time. Self-attention that was given only the keys' mask
+    would otherwise see the future."""
+    given = [mask for mask in masks if mask is not None]
+    if len(given) == 1 and query.shape[1] == key.shape[1]:
+        refuse_any(
+            given[0][:, 1:] & ~given[0][:, :-1],
+            "cannot tell how queries and keys line up for a causal mask or a window: only one of "
+            "them has a mask, and it has padding before real steps. Give both a mask",
+        )
 
 
 def attention_weights(
     scores: Tensor,
-    scale: Tensor | float | None,
     real_queries: Tensor | None,
     real_keys: Tensor | None,
     causal: bool,
     window: int | None = None,
     allowed: Tensor | None = None,
 ) -> Tensor:
-    """softmax(scale scores) over the keys that a query sees, and zeros if it sees none.
+    """softmax(scores) over the keys that a query sees, and zeros if it sees none.
 
-    `scores` is (..., queries, keys), as is `allowed`, and the masks are (..., steps, 1).
+    `scores` is (..., queries, keys), as is `allowed`, and the masks are (..., steps).
     """
-    by_place = causal or window is not None
-    if by_place and scores.shape[-2] == scores.shape[-1]:
-        _require_lined_up(real_queries, real_keys)
     if not scores.shape[-1]:
-        return scores if scale is None else scores * scale
-    return _softmax_of_visible(
-        scores, scale, real_queries, real_keys, bool(causal), window, allowed
-    )
-
-
-def _require_lined_up(*masks: Tensor | None) -> None:
-    """Self-attention that was given only the keys' mask would otherwise see the future."""
-    given = [mask for mask in masks if mask is not None]
-    if len(given) == 1:
-        refuse_any(
-            given[0][..., 1:, :] & ~given[0][..., :-1, :],
-            "cannot tell how queries and keys line up for a causal mask or a window: only one of "
-            "them has a mask, and it has padding before real steps. Give both a mask",
-        )
-
-
-@jit
-def _softmax_of_visible(
-    scores: Tensor,
-    scale: Tensor | float | None,
-    rows: Tensor | None,
-    real_keys: Tensor | None,
-    causal: bool,
-    window: int | None,
-    allowed: Tensor | None,
-) -> Tensor:
-    columns = None if real_keys is None else ops.matrix_transpose(real_keys)
+        return scores
+    rows = None if real_queries is None else ops.expand_dims(real_queries, -1)
+    columns = None if real_keys is None else ops.expand_dims(real_keys, -2)
     visible = all_of(rows, columns, allowed)
     if causal or window is not None:
         ahead = _places(scores, columns, -1) - _places(scores, rows, -2)
         near = None if window is None else abs(ahead) < window
         visible = all_of(visible, ahead <= 0 if causal else None, near)
-    scores = scores if scale is None else scores * scale
     if visible is None:
         weights = ops.softmax(scores)
-        weights.squashed = None  # or the scaled scores would be stored as well
+        weights.squashed = None  # or the scores would be stored as well
         return weights
     sees = ops.any(visible, axis=-1, keepdims=True)
     hidden = ops.where(sees, ops.where(visible, scores, -math.inf), 0)

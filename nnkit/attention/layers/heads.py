@@ -1,39 +1,68 @@
-"""Projecting to and from attention heads, and arranging their axes."""
+"""Attention by several heads, and the projections to and from them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from ... import tensor as ops
 from ...compiler import jit
 from ...layers import initializers
 from ...layers.activations import Activation
-from ...layers.checks import refuse_any, require_features
+from ...layers.checks import require_features
 from ...layers.configured import add_configured
 from ...layers.dense import Dense, affine
-from ...layers.masking import with_mask
-from ...layers.normalization import zeroed
-from ...tensor.core import BOOL, Tensor, as_tensor
-from .common import spread
+from ...tensor import random
+from ...tensor.core import Tensor
+from .common import attention_weights, only
+
+Parts: TypeAlias = tuple[Tensor, Tensor | None, int, Activation]
+"""Of a projection: its kernel, bias, number of summed axes and activation."""
 
 
 @jit
-def _projected(
-    x: Tensor,
-    real: Tensor | None,
-    kernel: Tensor,
-    bias: Tensor | None,
-    summed_axes: int,
-    activation: Activation,
-) -> Tensor:
+def _projected(x: Tensor, real: Tensor | None, parts: Parts) -> Tensor:
+    kernel, bias, summed_axes, activation = parts
     leading, targets = x.shape[:-summed_axes], kernel.shape[summed_axes:]
     width, units = math.prod(kernel.shape[:summed_axes]), math.prod(targets)
-    x = zeroed(ops.reshape(x, (*leading, width)), real)
+    x = only(real, ops.reshape(x, (*leading, width)))
     flat_bias = None if bias is None else ops.ravel(bias)
     y = activation(affine(x, ops.reshape(kernel, (width, units)), flat_bias))
-    return ops.reshape(zeroed(y, real), leading + targets)
+    return ops.reshape(only(real, y), leading + targets)
+
+
+@jit
+def attended(
+    inputs: list[Tensor],
+    masks: list[Tensor | None],
+    projections: list[Parts],
+    sight: tuple[bool, int | None, Tensor | None],
+    dropout: tuple[float, random.Seed] | None,
+    with_weights: bool,
+    with_activities: bool,
+) -> tuple[list[Tensor], Tensor | None]:
+    """Over the last axis but one of query, value and key, whose `masks` lack only the features.
+
+    `projections` are in the order of the layer's weights, and `sight` has the last arguments of
+    `attention_weights`. Gives the last projection's output, or all of theirs, and the weights.
+    """
+    (query, value, key), (queries, keys), allowed = inputs, masks, sight[-1]
+    if allowed is not None:  # steps that take part in no pair are padding, and may hold NaN
+        sees, seen = (ops.any(allowed, (-3, axis)) for axis in (-1, -2))
+        query, value, key = only(sees, query), only(seen, value), only(seen, key)
+    to_query, to_key, *to_gate, to_value, to_output = projections
+    q, k = _projected(query, queries, to_query), _projected(key, keys, to_key)
+    gates = [_projected(query, queries, parts) for parts in to_gate]
+    v = _projected(value, keys, to_value)
+    scores = ops.swapaxes(q, -2, -3) @ ops.moveaxis(k, -3, -1) * q.shape[-1] ** -0.5
+    for_heads = [None if real is None else ops.expand_dims(real, -2) for real in masks]
+    weights = attention_weights(scores, for_heads[0], for_heads[1], *sight)
+    kept = weights if dropout is None else random.dropout(weights, dropout[0], None, dropout[1])
+    heads = ops.swapaxes(kept @ ops.swapaxes(v, -2, -3), -2, -3)
+    output = _projected(heads * gates[0] if gates else heads, queries, to_output)
+    outputs = [q, k, *gates, v, output] if with_activities else [output]
+    return outputs, weights if with_weights else None
 
 
 class Projection(Dense):
@@ -54,75 +83,9 @@ class Projection(Dense):
         matrix = self.kernel_initializer((math.prod(self.sources), self.units), dtype=dtype)
         return ops.reshape(matrix, shape)
 
-    def call(self, inputs: Tensor, real: Tensor | None = None) -> Tensor:
+    def parts(self) -> Parts:
+        return self.kernel, self.bias, len(self.sources), self.activation
+
+    def call(self, inputs: Tensor) -> Tensor:
         require_features(inputs, self.sources[-1], ("...", "features"))
-        y = _projected(inputs, real, self.kernel, self.bias, len(self.sources), self.activation)
-        if real is not None:
-            y.mask = real  # for the activity regularizer
-        return y
-
-    def of_real(self, x: Tensor, real: Tensor | None) -> Tensor:
-        """A call with the mask beside `x` and its result, so that zeroing padding is fused in."""
-        y = self(x) if real is None else self(x, real=real)
-        y.mask = None
-        return y
-
-
-class Grid:
-    """Moves between (batch, ..., heads, size) and (batch, *other axes, heads, steps, size), where
-    the steps are those of all attention axes together."""
-
-    def __init__(self, query: Tensor, key: Tensor, axes: list[int], heads: int) -> None:
-        others = [axis for axis in range(query.ndim - 1) if axis not in axes]
-        self._order = [*others, query.ndim - 1, *axes, query.ndim]
-        self._leading = len(others) + 1
-        self.queries, self.keys = ([x.shape[axis] for axis in axes] for x in (query, key))
-        self.pairs = (*[query.shape[axis] for axis in others], heads, *self.queries, *self.keys)
-
-    def by_head(self, x: Tensor) -> Tensor:
-        x = ops.transpose(x, self._order)
-        if len(self.keys) == 1:
-            return x
-        steps = math.prod(x.shape[self._leading : -1])
-        return ops.reshape(x, (*x.shape[: self._leading], steps, x.shape[-1]))
-
-    def mask_by_head(self, real: Tensor | None, x: Tensor) -> Tensor | None:
-        """The (batch, time) mask of `x` as (batch, *other axes, 1, steps, 1)."""
-        column = spread(real, x)
-        return None if column is None else self.by_head(ops.expand_dims(column, -1))
-
-    def by_step(self, x: Tensor, sizes: list[int]) -> Tensor:
-        if len(sizes) > 1:
-            x = ops.reshape(x, (*x.shape[: self._leading], *sizes, x.shape[-1]))
-        return ops.transpose(x, sorted(range(x.ndim), key=self._order.__getitem__))
-
-    def checked_pairs(self, attention_mask: Any) -> Tensor:
-        """As (batch, *other axes, heads, queries, keys), with leading sizes that may be 1."""
-        given = with_mask(as_tensor(attention_mask), None)
-        if given.dtype.kind == "f":
-            refuse_any(
-                (given != 0) & (given != 1),
-                "expected an attention_mask of 1 where a query sees a key and 0 elsewhere, got "
-                "other values. It is not added to the scores",
-            )
-        paired = 2 * len(self.keys)
-        lacking = [1] * (len(self.pairs) - given.ndim)
-        shape = (*given.shape[:-paired], *lacking, *given.shape[-paired:])
-        if not paired <= given.ndim <= len(self.pairs) or any(
-            size not in (1, wanted) for size, wanted in zip(shape, self.pairs, strict=True)
-        ):
-            raise ValueError(
-                f"expected an attention_mask that fits scores of shape {self.pairs}, with or "
-                f"without their heads and batch, got shape {given.shape}"
-            )
-        leading = shape[:-paired]
-        allowed = ops.reshape(ops.cast(given, BOOL), shape)
-        allowed = ops.broadcast_to(allowed, leading + self.pairs[-paired:])
-        return ops.reshape(allowed, (*leading, math.prod(self.queries), math.prod(self.keys)))
-
-    def without_unused(self, allowed: Tensor, query: Tensor, *keyed: Tensor) -> list[Tensor]:
-        """Zeroes the steps that take part in no pair: they are padding, and may hold NaN."""
-        in_any_head = ops.any(allowed, axis=-3, keepdims=True)
-        sees = self.by_step(ops.any(in_any_head, axis=-1)[..., None], self.queries)[..., 0]
-        seen = self.by_step(ops.any(in_any_head, axis=-2)[..., None], self.keys)[..., 0]
-        return [ops.where(sees, query, 0), *(ops.where(seen, x, 0) for x in keyed)]
+        return _projected(inputs, None, self.parts())

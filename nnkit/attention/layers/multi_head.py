@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from ... import tensor as ops
-from ...layers import activations, constraints, initializers, regularizers
+from ...layers import activations, constraints, initializers, penalties, regularizers
 from ...layers.arguments import checked_count, checked_integers, checked_rate
 from ...layers.checks import feature_size
 from ...layers.dropout import own_stream
 from ...layers.layer import Layer
-from ...tensor import random
 from ...tensor.core import Tensor
-from .common import attention_weights, bare, real_steps, require_fitting, require_tensors
-from .heads import Grid, Projection
+from ...tensor.op import Shape
+from .common import bare, real_steps, require_fitting, require_lined_up, shapes_of_tensors, spread
+from .grid import Grid
+from .heads import Projection, attended
 
 
 class MultiHeadAttention(Layer):
@@ -119,7 +121,7 @@ class MultiHeadAttention(Layer):
             raise TypeError("expected a query and a value, as in layer(x, x), got only a query")
         shapes = query_shape, value_shape, value_shape if key_shape is None else key_shape
         query, value, key = self._features = [feature_size(s, ("...", "features")) for s in shapes]
-        require_fitting(*shapes, self._axes(len(query_shape)))
+        require_fitting(*shapes, _axes(self.attention_axes, len(query_shape)))
         keys, values = (self.num_heads, self.key_dim), (self.num_heads, self.value_dim)
         self.query_dense = self._projection("query", [query], keys)
         self.key_dense = self._projection("key", [key], keys)
@@ -137,17 +139,6 @@ class MultiHeadAttention(Layer):
         layer = Projection(sources, targets, activation=activation, **options)
         layer.build()
         return layer
-
-    def _axes(self, rank: int) -> list[int]:
-        if self.attention_axes is None:
-            return list(range(1, rank - 1))
-        axes = [axis + rank if axis < 0 else axis for axis in self.attention_axes]
-        if not axes or len(set(axes)) < len(axes) or not all(0 < axis < rank - 1 for axis in axes):
-            raise ValueError(
-                "expected distinct attention_axes between the batch and the features of inputs of "
-                f"rank {rank}, got {self.attention_axes}"
-            )
-        return axes
 
     def call(
         self,
@@ -168,44 +159,60 @@ class MultiHeadAttention(Layer):
         grid = self._checked_grid(query, value, key, use_causal_mask)
         queries = real_steps(query, query_mask)
         keys = real_steps(value, value_mask, key.mask, key_mask)
-        query, value, key = bare(self.dtype, query, value, key)
-        allowed = None
-        if attention_mask is not None:
-            allowed = grid.checked_pairs(attention_mask)
-            query, value, key = grid.without_unused(allowed, query, value, key)
-
-        q = grid.by_head(self.query_dense.of_real(query, queries))
-        k = grid.by_head(self.key_dense.of_real(key, keys))
-        v = grid.by_head(self.value_dense.of_real(value, keys))
-        weights = attention_weights(
-            q @ ops.matrix_transpose(k),
-            self.key_dim**-0.5,
-            grid.mask_by_head(queries, query),
-            grid.mask_by_head(keys, key),
-            use_causal_mask,
-            self.sliding_window,
-            allowed,
+        if (use_causal_mask or self.sliding_window) and grid.axes == [1]:
+            require_lined_up(query, key, queries, keys)
+        allowed = None if attention_mask is None else grid.checked_pairs(attention_mask)
+        gate = [self.gate_dense] if self.use_gate else []
+        layers = [self.query_dense, self.key_dense, *gate, self.value_dense, self.output_dense]
+        regularized = any([layer.activity_regularizer is not None for layer in layers])
+        outputs, weights = attended(
+            [*map(grid.as_steps, bare(self.dtype, query, value, key))],
+            [grid.as_steps(spread(queries, query)), grid.as_steps(spread(keys, key))],
+            [layer.parts() for layer in layers],
+            (bool(use_causal_mask), self.sliding_window, allowed),
+            (self.dropout, self._stream) if training and self.dropout else None,
+            bool(return_attention_scores),
+            regularized,
         )
-        drops = training and self.dropout
-        kept = random.dropout(weights, self.dropout, None, self._stream) if drops else weights
-        heads = grid.by_step(kept @ v, grid.queries)
-        if self.use_gate:
-            heads = heads * self.gate_dense.of_real(query, queries)
-        output = self.output_dense.of_real(heads, queries)
-        output.mask = queries
-        return (output, ops.reshape(weights, grid.pairs)) if return_attention_scores else output
+        for layer, steps in zip(layers[-len(outputs) :], outputs, strict=True):
+            of_keys = layer is self.key_dense or layer is self.value_dense
+            output = grid.as_given(steps, grid.keys if of_keys else grid.queries)
+            output.mask = keys if of_keys else queries
+            if layer.activity_regularizer is not None:
+                penalties.add_activity(layer, output)
+        return output if weights is None else (output, ops.reshape(weights, grid.pairs))
 
     def _checked_grid(self, query: Tensor, value: Tensor, key: Tensor, causal: bool) -> Grid:
-        require_tensors(query, value, key)
-        axes = self._axes(query.ndim)
-        require_fitting(query.shape, value.shape, key.shape, axes)
-        features = [x.shape[-1] for x in (query, value, key)]
+        shapes = shapes_of_tensors(query, value, key)
+        grid = _grid(self.attention_axes, self.num_heads, *shapes)
+        features = [shape[-1] for shape in shapes]
         if features != self._features:
             raise ValueError(
                 f"expected query, value and key with {self._features} features, got {features}"
             )
-        if len(axes) > 1 and (causal or self.sliding_window):
+        if len(grid.axes) > 1 and (causal or self.sliding_window):
             raise ValueError(
-                f"expected one attention axis for a causal mask or a window, got {axes}"
+                f"expected one attention axis for a causal mask or a window, got {grid.axes}"
             )
-        return Grid(query, key, axes, self.num_heads)
+        return grid
+
+
+def _axes(given: tuple[int, ...] | None, rank: int) -> list[int]:
+    if given is None:
+        return list(range(1, rank - 1))
+    axes = [axis + rank if axis < 0 else axis for axis in given]
+    if not axes or len(set(axes)) < len(axes) or not all(0 < axis < rank - 1 for axis in axes):
+        raise ValueError(
+            "expected distinct attention_axes between the batch and the features of inputs of "
+            f"rank {rank}, got {given}"
+        )
+    return axes
+
+
+@functools.lru_cache(256)
+def _grid(
+    given: tuple[int, ...] | None, heads: int, query: Shape, value: Shape, key: Shape
+) -> Grid:
+    axes = _axes(given, len(query))
+    require_fitting(query, value, key, axes)
+    return Grid(query, key, axes, heads)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ... import tensor as ops
@@ -10,20 +11,60 @@ from ...layers.arguments import checked_rate
 from ...layers.checks import require_features
 from ...layers.dropout import own_stream
 from ...layers.layer import Layer
-from ...layers.masking import with_mask
-from ...layers.normalization import zeroed
 from ...layers.weight import Weight
 from ...tensor import random
 from ...tensor.core import Tensor
-from .common import attention_weights, bare, real_steps, require_fitting, require_tensors, spread
+from ...tensor.op import Shape
+from .common import (
+    attention_weights,
+    bare,
+    only,
+    real_steps,
+    require_fitting,
+    require_lined_up,
+    shapes_of_tensors,
+    spread,
+)
+
+
+def _dot_scores(query: Tensor, key: Tensor, scale: Tensor | None) -> Tensor:
+    scores = query @ ops.matrix_transpose(key)
+    return scores if scale is None else scores * scale
+
+
+def _tanh_terms(query: Tensor, key: Tensor, scale: Tensor | None) -> Tensor:
+    sums = ops.expand_dims(query, -2) + ops.expand_dims(key, -3)
+    return ops.tanh(sums if scale is None else scale * sums)
+
+
+def _concat_scores(query: Tensor, key: Tensor, scale: Tensor | None, weight: Tensor) -> Tensor:
+    return ops.sum(_tanh_terms(query, key, scale), axis=-1) * weight
+
+
+def _additive_scores(query: Tensor, key: Tensor, scale: Tensor | None) -> Tensor:
+    terms = _tanh_terms(query, key, None)
+    if scale is not None:
+        require_features(query, len(scale), ("...", "features"))
+    return ops.sum(terms if scale is None else scale * terms, axis=-1)
 
 
 @jit
-def _tanh_scores(query: Tensor, key: Tensor, inner: Tensor | None, outer: Tensor | None) -> Tensor:
-    """Fused, so that the (..., queries, keys, features) sums are never stored whole."""
-    sums = ops.expand_dims(query, -2) + ops.expand_dims(key, -3)
-    terms = ops.tanh(sums if inner is None else inner * sums)
-    return ops.sum(terms if outer is None else outer * terms, axis=-1)
+def _attended(
+    inputs: list[Tensor],
+    masks: tuple[Tensor | None, Tensor | None],
+    scoring: tuple[Any, ...],
+    causal: bool,
+    dropout: tuple[float, random.Seed] | None,
+    with_weights: bool,
+) -> Any:
+    (query, value, key), (score, *learned) = inputs, scoring
+    queries, keys = spread(masks[0], query), spread(masks[1], key)
+    scores = score(only(queries, query), only(keys, key), *learned)
+    weights = attention_weights(scores, queries, keys, causal)
+    if dropout is not None:
+        weights = random.dropout(weights, dropout[0], None, dropout[1])
+    output = only(queries, weights @ only(keys, value))
+    return (output, weights) if with_weights else output
 
 
 class Attention(Layer):
@@ -77,11 +118,11 @@ class Attention(Layer):
     def _add_number(self, name: str) -> Weight:
         return self.add_weight((), "ones", name=name)
 
-    def _scores(self, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The scores, and a factor that is yet to be applied to them."""
+    def _scoring(self) -> tuple[Any, ...]:
+        """The function of the scores, and the weights that it takes after query and key."""
         if self.score_mode == "concat":
-            return _tanh_scores(query, key, self.scale, None), self.concat_score_weight
-        return query @ ops.matrix_transpose(key), self.scale
+            return _concat_scores, self.scale, self.concat_score_weight
+        return _dot_scores, self.scale
 
     def call(
         self,
@@ -92,22 +133,21 @@ class Attention(Layer):
         use_causal_mask: bool = False,
     ) -> Any:
         query, value, key = _query_value_key(inputs)
-        require_tensors(query, value, key)
-        _require_comparable(query.shape, value.shape, key.shape)
-        queries, keys = real_steps(query), real_steps(value, key.mask)
-        query, value, key = bare(self.dtype, query, value, key)
-        compared = zeroed(key, keys)
-        weights = attention_weights(
-            *self._scores(zeroed(query, queries), compared),
-            spread(queries, query),
-            spread(keys, key),
-            use_causal_mask,
+        _require_comparable_tensors(*shapes_of_tensors(query, value, key))
+        masks = real_steps(query), real_steps(value, key.mask)
+        if use_causal_mask and query.ndim == 3:
+            require_lined_up(query, key, *masks)
+        result = _attended(
+            bare(self.dtype, query, value, key),
+            masks,
+            self._scoring(),
+            bool(use_causal_mask),
+            (self.dropout, self._stream) if training and self.dropout else None,
+            bool(return_attention_scores),
         )
-        if training and self.dropout:
-            weights = random.dropout(weights, self.dropout, None, self._stream)
-        output = zeroed(weights @ (compared if value is key else zeroed(value, keys)), queries)
-        output.mask = queries
-        return (output, with_mask(weights, queries)) if return_attention_scores else output
+        for y in result if return_attention_scores else [result]:
+            y.mask = masks[0]
+        return result
 
 
 class AdditiveAttention(Attention):
@@ -133,18 +173,21 @@ class AdditiveAttention(Attention):
         _require_comparable(query, value, key)
         self.scale = self.add_weight(query[-1:], name="scale") if self.use_scale else None
 
-    def _scores(self, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor | None]:
-        if self.scale is not None:
-            require_features(query, len(self.scale), ("...", "features"))
-        return _tanh_scores(query, key, None, self.scale), None
+    def _scoring(self) -> tuple[Any, ...]:
+        return _additive_scores, self.scale
 
 
 def _query_value_key(inputs: Any) -> tuple[Any, Any, Any]:
     listed = isinstance(inputs, (list, tuple)) and len(inputs) in (2, 3)
-    if not listed or any(x is None or isinstance(x, int) for x in inputs):
+    if not listed or any([x is None or isinstance(x, int) for x in inputs]):
         got = f"a list of {len(inputs)}" if isinstance(inputs, list) else "one input"
         raise ValueError(f"expected [query, value] or [query, value, key], got {got}")
     return inputs[0], inputs[1], inputs[-1]
+
+
+@functools.lru_cache(256)
+def _require_comparable_tensors(*shapes: Shape) -> None:
+    _require_comparable(*shapes)
 
 
 def _require_comparable(query: Any, value: Any, key: Any) -> None:
