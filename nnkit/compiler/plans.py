@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..tensor.op import Shape
 from ..tensor.reductions import SUM
 from . import rewrites
 from .differentiation import Backward, backward_of, differentiable, reading_saved
@@ -18,7 +19,7 @@ from .graph import Dim, Graph, Loop, Node, in_order, signature
 from .rows import independent_rows
 from .saving import worth_saving
 from .scheduling import schedule
-from .sizes import generalised
+from .sizes import Outline, generalised
 from .skipping import Ranking
 
 if TYPE_CHECKING:
@@ -154,32 +155,40 @@ def plan_for(traced: Loop) -> tuple[Plan, tuple[int, ...]] | None:
         raise Uncompilable(f"has more than {MAX_OPS} ops", "Split it up, or loop with nk.scan.")
     if any(0 in node.shape for node in nodes):
         raise Uncompilable("computes an empty tensor", "Leave that part out.")
-    if odd := {x.dtype.name for x in nodes if x.dtype.kind == "f"} - {"float32", "float64"}:
+    floats = {dtype.name for dtype in {x.dtype for x in nodes} if dtype.kind == "f"}
+    if odd := floats - {"float32", "float64"}:
         raise Uncompilable(f"uses {min(odd)}", "Use float32 or float64.")
+    outline, sizes = generalised(traced, nodes)
+    graph, loop, rows, key, sums = _rewritten(outline)
+    wide_sums = any(
+        math.prod(sizes[n.number] if isinstance(n, Dim) else n for n in axes) > LONG_SUM
+        for axes in sums
+    )
+    return _plan(_Keyed((key, wide_sums), graph, loop, rows, wide_sums)), sizes
+
+
+@functools.lru_cache(MAX_PLANS)
+def _rewritten(outline: Outline) -> tuple[Graph, Loop, Dim | None, Any, set[Shape]]:
+    """All that a plan needs and that new sizes leave as it is."""
     graph = Graph()
-    loop, sizes = generalised(graph, traced)
-    loop = rewrites.before_differentiation(graph, loop)
+    loop = rewrites.before_differentiation(graph, outline.built(graph))
     rows = independent_rows(loop)
-    wide_sums = _has_long_sums(loop, rows, sizes)
-    return _plan(_Keyed((signature(loop), wide_sums), graph, loop, rows, wide_sums)), sizes
+    return graph, loop, rows, signature(loop), _summed_sizes(loop, rows)
 
 
-def _has_long_sums(loop: Loop, rows: Dim | None, sizes: tuple[int, ...]) -> bool:
-    """Also true of any long axis, since the backward pass may sum along it."""
-
-    def value(size: Any) -> int:
-        return 1 if size is rows else sizes[size.number] if isinstance(size, Dim) else size
-
+def _summed_sizes(loop: Loop, rows: Dim | None) -> set[Shape]:
+    """Those that each sum spans, but for the rows. The backward pass may sum along any one axis."""
+    found: set[Shape] = set()
     for node in in_order(loop.outputs):
-        counts = list(map(value, node.shape))
+        found.update((size,) for size in node.shape if size is not rows)
         if node.op is SUM:
-            counts.append(math.prod(value(node.inputs[0].shape[a]) for a in node.params["axes"]))
-        if max(counts, default=0) > LONG_SUM:
-            return True
-    return False
+            spanned = [node.inputs[0].shape[axis] for axis in node.params["axes"]]
+            found.add(tuple(size for size in spanned if size is not rows))
+    return found
 
 
 def clear_caches() -> None:
     plan_for.cache_clear()
+    _rewritten.cache_clear()
     _plan.cache_clear()
     _alive.clear()

@@ -6,10 +6,10 @@ rules relied on: which are equal, and which have a particular value. All others 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..tensor.op import Shape
-from .graph import INPUT, Graph, Loop, Node, dim, in_order
+from ..tensor.op import Op, Shape
+from .graph import INPUT, Graph, Loop, Node, dim
 
 
 class _Size:
@@ -43,16 +43,29 @@ class _Size:
     __hash__ = None  # type: ignore[assignment]
 
 
-def generalised(graph: Graph, loop: Loop) -> tuple[Loop, tuple[int, ...]]:
-    """`loop` rebuilt in `graph` with a `Dim` for each open size, and the value of each `Dim`."""
-    nodes = in_order(loop.inputs + loop.outputs)
+class Outline(NamedTuple):
+    """A loop with a `Dim` for each open size. It is equal for traces that differ only in those."""
+
+    steps: tuple[tuple[Op, tuple[int, ...], tuple[tuple[str, Any], ...]], ...]
+    """For each node its op, the places of its inputs among these, and its params."""
+    places: Loop
+
+    def built(self, graph: Graph) -> Loop:
+        nodes: list[Node] = []
+        for op, inputs, params in self.steps:
+            nodes.append(graph.node(op, tuple([nodes[at] for at in inputs]), dict(params)))
+        return self.places.mapped(nodes.__getitem__)  # type: ignore[arg-type]
+
+
+def generalised(loop: Loop, nodes: list[Node]) -> tuple[Outline, tuple[int, ...]]:
+    """The outline of `loop`, whose `nodes` are in order, and the value of each of its `Dim`s."""
     shapes: dict[Node, Shape] = {}
     params: dict[Node, dict[str, Any]] = {}
     for node in nodes:
-        params[node] = dict(node.params)
-        if "shape" in node.params:
-            params[node]["shape"] = tuple(map(_Size, node.params["shape"]))
-        shapes[node] = node.op.shape(*[shapes[x] for x in node.inputs], **params[node])
+        own = params[node] = node.params
+        if "shape" in own:
+            own = params[node] = {**own, "shape": tuple(map(_Size, own["shape"]))}
+        shapes[node] = node.op.shape(*map(shapes.__getitem__, node.inputs), **own)
         if node.op is INPUT and len(node.shape) > 1 and node.shape[-1] == 1:
             shapes[node][-1].fix()  # a column: as an open size it would get an inner loop of one
     for old, new_value in zip(loop.carries, loop.next_carries, strict=True):
@@ -74,10 +87,9 @@ def generalised(graph: Graph, loop: Loop) -> tuple[Loop, tuple[int, ...]]:
             values.append(root.value)
         return dim(numbers[id(root)])
 
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        general = params[node]
-        if "shape" in general:
-            general = {**general, "shape": tuple(map(settled, general["shape"]))}
-        new[node] = graph.node(node.op, tuple(new[x] for x in node.inputs), general)
-    return loop.mapped(new.__getitem__), tuple(values)
+    place_of, steps = {node: at for at, node in enumerate(nodes)}.__getitem__, []
+    for node, own in params.items():
+        if "shape" in own:
+            own["shape"] = tuple(map(settled, own["shape"]))
+        steps.append((node.op, tuple(map(place_of, node.inputs)), tuple(own.items())))
+    return Outline(tuple(steps), loop.mapped(place_of)), tuple(values)

@@ -29,7 +29,8 @@ def is_stepwise(function: Callable[[Tensor], Any], step: Spec) -> bool:
         shape = (step.shape[0], length, *step.shape[1:])
         x = wrap(np.broadcast_to(np.zeros((), step.dtype), shape))
         recording = trace_call(function, [x], {})
-        loop, _ = generalised(Graph(), recording.loop)
+        nodes = in_order(recording.loop.inputs + recording.loop.outputs)
+        loop = generalised(recording.loop, nodes)[0].built(Graph())
         source, time = loop.constants[0], loop.constants[0].shape[1]
         if not (
             isinstance(time, Dim)

@@ -3,6 +3,7 @@
 import weakref
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import nnkit as nk
@@ -95,3 +96,12 @@ def test_keys_do_not_depend_on_how_many_are_taken_at_once():
     whole, stream = nk.random.SeedGenerator(5).take_keys(200), nk.random.SeedGenerator(5)
     parts = [stream.take_keys(count) for count in (1, 62, 1, 3, 70, 0, 63)]
     np.testing.assert_array_equal(np.concatenate(parts), whole)
+
+
+def test_new_sizes_of_a_known_graph_are_not_rewritten_again(monkeypatch):
+    total = nk.jit(lambda x: nk.sum(nk.cos(x) * 0.1, 1))
+    total(nk.zeros((2, 5)))
+    monkeypatch.setattr(plans.rewrites, "before_differentiation", None)
+    assert total(nk.zeros((3, 70))).tolist() == pytest.approx([7] * 3)
+    # A sum this long needs other code, from the same graph.
+    assert total(nk.zeros((2, 3_000_000))).tolist() == pytest.approx([300_000] * 2, rel=1e-6)

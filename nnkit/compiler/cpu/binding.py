@@ -5,6 +5,7 @@ Memory safety rests on this: the code is given only arrays that it has been boun
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -32,8 +33,8 @@ class Form(NamedTuple):
 
     def swapped(self) -> Form:
         """With the first two axes exchanged."""
-        shape, strides = ((sizes[1], sizes[0], *sizes[2:]) for sizes in self[:2])
-        return Form(shape, strides, self.dtype)
+        (first, second, *rest), (outer, inner, *strides), dtype = self
+        return Form((second, first, *rest), (inner, outer, *strides), dtype)
 
 
 class Tape(NamedTuple):
@@ -43,6 +44,7 @@ class Tape(NamedTuple):
     numbers: dict[Buffer, int]
 
 
+@functools.lru_cache(1024)  # a call's arrays share a few shapes
 def _row_major(shape: tuple[int, ...], dtype: np.dtype) -> Form:
     strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
     return Form(shape, tuple(strides), dtype)
@@ -54,8 +56,10 @@ def _free_axes(buffer: Buffer) -> int:
 
 
 def can_walk(buffer: Buffer, form: Form, table: Table) -> bool:
-    free = 2 if buffer in table.any_order else _free_axes(buffer)
     plain = _row_major(form.shape, form.dtype).strides
+    if form.strides == plain:
+        return True
+    free = 2 if buffer in table.any_order else _free_axes(buffer)
     inner = list(zip(form.shape, form.strides, plain, strict=True))[free:]
     whole_elements = not any(stride % form.dtype.itemsize for stride in form.strides[:free])
     return whole_elements and all(size == 1 or given == needed for size, given, needed in inner)
@@ -123,7 +127,8 @@ class Binding:
         for number in range(self.threads):  # those beyond the workers only pack
             own = self._own[number] if number < self.workers else {}
             entries = self._entries | own | {Slot.PACKER: (number, -1)}
-            tables.extend(n for slot in range(slots) for n in entries.get(slot, (0, -1)))
+            for slot in range(slots):
+                tables += entries.get(slot, (0, -1))
         self.tables = np.array(tables, INT)
 
     def _enter(self, buffer: Buffer, form: Form, source: int, offset: int = 0) -> None:

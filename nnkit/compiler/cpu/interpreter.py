@@ -6,6 +6,7 @@ That takes a tenth of the time of finding addresses and strides in Python and ca
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 from array import array
 from collections.abc import Callable, Iterable, Sequence
@@ -119,8 +120,13 @@ def described(forms: Iterable[tuple[tuple[int, ...], tuple[int, ...], np.dtype]]
     words = array("q", [0])
     for shape, strides, dtype in forms:
         words[0] += 1
-        words.extend((id(np.dtype(dtype.name)), len(shape), *shape, *strides))
+        words.extend((id(_usual(dtype)), len(shape), *shape, *strides))
     return np.array(words, INT)
+
+
+@functools.cache
+def _usual(dtype: np.dtype) -> np.dtype:
+    return np.dtype(dtype.name)
 
 
 def write_fits(module: Module) -> None:
