@@ -11,7 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from . import gpu
+import nnkit as nk
+
+from . import gpu, growth
 from .contenders import Task
 from .rows import OTHER_BATCHES_AND_LENGTHS, Row
 from .workloads import WORKLOADS, prepare
@@ -92,6 +94,11 @@ class Bench:
         baseline = _mebibytes("VmRSS")
         task.run()
         return _mebibytes("VmHWM") - baseline
+
+    def growth_costs(self, line: growth.Growth) -> tuple[growth.Cost, growth.Cost]:
+        """See `growth.costs`."""
+        nk.set_num_threads(self.threads)
+        return growth.costs(line)
 
 
 def _return_freed_memory() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .contenders import OURS, OURS_EAGER
+from .growth import Cost, Growth
 from .rows import Row
 from .worker import ContenderError, Worker, first_step_cost
 from .workloads import WORKLOADS
@@ -49,6 +50,10 @@ class Arena(ExitStack):
         """The result of a `Bench` method, in a process that has done nothing else."""
         with Worker(name, self.threads, self.device) as worker:
             return worker.call(method, row)
+
+    def growth_costs(self, line: Growth) -> tuple[Cost, Cost]:
+        """nnkit's, at the small size and at the large one."""
+        return self._worker(OURS).call("growth_costs", line)
 
     def from_process_start(self, names: Sequence[str]) -> list[list[float]]:
         """For each contender the medians of `first_step_cost`, once its files have been read."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from . import first_step, rows
+from . import first_step, growth, rows
 from .contenders import OURS, installed
 from .markdown import heading, line, ms
 from .measuring import CAN_MEASURE_MEMORY
@@ -17,7 +17,7 @@ from .rows import Row
 from .worker import ContenderError
 from .workloads import SPEED_ROWS, WORKLOADS, attention, cells, embedding, gigaflop
 
-TABLES = ("speed", "variants", "odd", "ragged", "embedding", "compile", "start", "memory")
+TABLES = ("speed", "variants", "odd", "ragged", "embedding", "compile", "start", "memory", "growth")
 Item = TypeVar("Item")
 
 
@@ -239,6 +239,28 @@ class Report:
             theirs = self.arena.in_fresh_process("torch-builtin", "peak_memory", row)
             comparison = [f"{theirs:.1f}", _verdict(ours <= theirs)]
         line(row.workload, row.variant, row.size, f"{ours:.1f}", *comparison)
+
+    def _growth(self) -> None:
+        heading(
+            f"At {growth.FACTOR} times one size: median ms, peak MiB allocated, and their factors "
+            "beside those that the algorithm requires",
+            "Work | Size | ms | Factor | Required | MiB | Factor | Required | Result",
+        )
+        for entry in self._picked(growth.lines()):
+            size = f"{entry.size} from {growth.small_sizes(entry.work)[entry.size]}"
+            with self._going_on_after_failure(entry.work, size):
+                small, large = self.arena.growth_costs(entry)
+                line(
+                    entry.work,
+                    size,
+                    f"{ms(small.seconds)} to {ms(large.seconds)}",
+                    f"{large.seconds / small.seconds:.1f}x",
+                    f"{entry.time}x",
+                    f"{small.mebibytes:.1f} to {large.mebibytes:.1f}",
+                    f"{large.mebibytes / small.mebibytes:.1f}x",
+                    f"{entry.memory}x",
+                    _verdict(entry.allows(small, large)),
+                )
 
 
 def _extra_cost(seconds: float, plain: float, most: float) -> list[str]:

@@ -98,6 +98,11 @@ def drop_idle_blocks() -> None:
             return
 
 
+def drop_free_blocks() -> None:
+    _free.clear()
+    _spares.clear()
+
+
 def _spare() -> np.ndarray:
     """Small calls all work in the same block, which so stays in the cache."""
     try:
