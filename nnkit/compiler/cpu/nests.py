@@ -26,11 +26,13 @@ from ..program import (
     identity_of,
 )
 from . import gemm, spelling
-from .ir import BYTE, Operand, Value, intrinsic, select
+from .ir import BYTE, Operand, Value, select
 from .machine import Target
 from .table import Call, Frame
 
 _LIGHT = 10  # a body of fewer values takes two vectors a turn, or it would wait on its own sums
+_FAR = 16384  # bytes; a next step that lies further off would leave the cache before its use
+_AHEAD = 1024  # so this far on in the same step is fetched instead
 _INT32 = np.dtype("int32")
 _ROW = object()  # in an index: the caller's row for the rank that the loop is at
 
@@ -125,58 +127,56 @@ class NestEmitter:
             totals = self._turn(code.value(whole), stop - whole, totals)
         elif not fixed and width > 1:
             with code.when(whole < stop, totals):
-                totals[:] = self._last_turn(start, whole, stop, totals)
+                totals[:] = self._turn(whole, width, totals, stop - whole)
         self.lanes, self.mask = 1, None
         for fold, total in zip(self.folds, totals, strict=True):
-            self._store(fold, self._pointer(fold), _across_lanes(fold.combine, total), None)
+            _store(fold, self._pointer(fold), _across_lanes(fold.combine, total))
 
-    def _turn(self, counter: Value, lanes: int, totals: list[Value]) -> list[Value]:
-        self._evaluate_turn(counter, lanes, None)
-        for store in self.spread:
-            self._store(store, self._pointer(store), self._value_of(store), None)
-        self._fetch_next_step()
-        return [
-            _combined(fold.combine, total, self._padded(fold, self._value_of(fold)))
-            for fold, total in zip(self.folds, totals, strict=True)
-        ]
-
-    def _last_turn(
-        self, start: Operand, whole: Value, stop: Value, totals: list[Value]
+    def _turn(
+        self, counter: Value, lanes: int, totals: list[Value], count: Value | None = None
     ) -> list[Value]:
-        """Of a loop of open size. It steps back to a full vector, since masked stores are slow."""
-        code, first = self.code, intrinsic("smax", stop - self.width, start)
-        lanes = code.lane_numbers(self.width, _INT32)
-        self._evaluate_turn(first, self.width, lanes < (stop - first).astype(_INT32))
-        new = (lanes >= (whole - first).astype(_INT32)) & self.mask
-
-        def term(store: Store) -> Value:
-            value = self._value_of(store)
-            return select(new, value, self._identity(store)) if store.combine else value
-
-        if writes := [(store, self._pointer(store), term(store)) for store in self.spread]:
-            for case, mask in ((whole > start, None), (whole <= start, self.mask)):
-                with code.when(case):
-                    for write in writes:
-                        self._store(*write, mask)
-        return [
-            _combined(fold.combine, total, term(fold))
-            for fold, total in zip(self.folds, totals, strict=True)
-        ]
-
-    def _evaluate_turn(self, counter: Value, lanes: int, mask: Value | None) -> None:
-        self.counter, self.lanes, self.mask = counter, lanes, mask
+        """One turn of the inner loop. Given a `count`, only that many lanes are within it."""
+        self.counter, self.lanes, self.mask = counter, lanes, None
+        if count is not None:
+            self.mask = self.code.lane_numbers(lanes, _INT32) < count.astype(_INT32)
         self.values.pop(Axis(self.inner), None)
         self._evaluate_level(self.inner)
+        writes = [(x, self._pointer(x), self.values[x.value].spread(lanes)) for x in self.spread]
+        if count is None:
+            for write in writes:
+                _store(*write)
+            self._fetch_ahead()
+        else:
+            self._store_first(writes, count)
+        return [
+            _combined(
+                fold.combine, total, self._padded(fold, self.values[fold.value].spread(lanes))
+            )
+            for fold, total in zip(self.folds, totals, strict=True)
+        ]
 
-    def _value_of(self, store: Store) -> Value:
-        return self.values[store.value].spread(self.lanes)
+    def _store_first(self, writes: list[tuple[Store, Value, Value]], count: Value) -> None:
+        """In pieces of 2ⁿ lanes, since a masked store is many times slower on some processors."""
+        consecutive = [write for write in writes if write[1].lanes == 1]
+        values = [value for *_, value in consecutive]
+        while values and (half := values[0].lanes // 2):
+            wholes, offset = values, count & -(2 * half)
+            values = [x.shuffled(x, range(half)) for x in wholes]
+            with self.code.when((count & half).compare("ne", 0), values):
+                for (store, pointer, _), value in zip(consecutive, values, strict=True):
+                    _store(store, pointer.at(offset, value.dtype), value)
+                values[:] = [x.shuffled(x, range(half, 2 * half)) for x in wholes]
+        for write in writes:
+            if write[1].lanes > 1:
+                _store(*write, self.mask)
 
-    def _fetch_next_step(self) -> None:
+    def _fetch_ahead(self) -> None:
         """Each row of each sequence is a stream, which are too many for the processor to follow."""
         for part in self.streams:
-            pointer = self._pointer(part)
+            pointer, step = self._pointer(part), self.frame.time_stride(part.buffer)
             if pointer.lanes == 1:
-                pointer.at(self.frame.time_stride(part.buffer), BYTE).prefetch()
+                near = (step <= _FAR) & (step >= -_FAR)
+                pointer.at(select(near, step, _AHEAD), BYTE).prefetch()
 
     def _identity(self, fold: Store) -> Value:
         assert fold.combine is not None
@@ -185,6 +185,8 @@ class NestEmitter:
     def _padded(self, fold: Store, value: Value) -> Value:
         """`value` at full width, with the fold's identity in the lanes past the end."""
         identity, lanes = self._identity(fold), value.lanes
+        if self.mask is not None:
+            return select(self.mask, value, identity)
         if lanes == 1 < self.width:
             return select(self.code.lane_numbers(self.width, _INT32) < 1, value, identity)
         if lanes < self.width:
@@ -192,11 +194,6 @@ class NestEmitter:
                 identity.spread(lanes), [min(at, lanes) for at in range(self.width)]
             )
         return value
-
-    def _store(self, store: Store, pointer: Value, value: Value, mask: Value | None) -> None:
-        if store.combine is not None and not store.fresh:
-            value = _combined(store.combine, pointer.load(value.dtype, value.lanes, mask), value)
-        pointer.store(value, mask)
 
     def _evaluate(self, expr: Expr) -> Value:
         if isinstance(expr, Apply):
@@ -308,6 +305,12 @@ def _open_sizes(nest: Nest) -> list[Dim]:
     indices += [index for x in nest.values if isinstance(x, Load) for index in x.indices]
     terms += [term for index in indices for term, _ in index.terms]
     return [term for term in terms if isinstance(term, Dim)]
+
+
+def _store(store: Store, pointer: Value, value: Value, mask: Value | None = None) -> None:
+    if store.combine is not None and not store.fresh:
+        value = _combined(store.combine, pointer.load(value.dtype, value.lanes, mask), value)
+    pointer.store(value, mask)
 
 
 def _combined(combine: Op | None, a: Value, b: Value) -> Value:
