@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -33,8 +34,12 @@ def run(
     device: str,
 ) -> list[Tensor]:
     """The loop's final carries and stacked ys, attached to the autograd graph."""
-    arrays = [x.data for x in inputs]
-    prepared = tuple([x.requires_grad for x in inputs]) if modes.recording else ()
+    arrays, flags, vertices = [], [], []
+    for x in inputs:
+        arrays.append(x.data)
+        flags.append(x.requires_grad)
+        vertices.append((x.origin or x) if x.requires_grad else None)
+    prepared = tuple(flags) if modes.recording else ()
     forward = plan.passes.get((prepared, device))
     if forward is None:
         forward = plan.passes[prepared, device] = _Forward(plan, prepared, device)
@@ -46,14 +51,15 @@ def run(
     if forward.live:
         for position in forward.reused:
             arrays.append(results[position])
-        vertices = [(x.origin or x) if x.requires_grad else None for x in inputs]
         extent = sizes, length, time_axis
         pull = functools.partial(_pull, forward, traced, extent, arrays, tape, vertices)
         autograd.join(outputs, forward.live, vertices, prepared, pull)
     return outputs
 
 
-def _picker(offered: Sequence[Node], wanted: Sequence[Node]) -> Callable[[list[Any]], Any]:
+def _picker(
+    offered: Sequence[Node | None], wanted: Sequence[Node | None]
+) -> Callable[[list[Any]], Any]:
     """From a list with an item for each of `offered`, a sequence of those for `wanted`."""
     places = list(map({node: at for at, node in enumerate(offered)}.__getitem__, wanted))
     if len(places) > 1:
@@ -69,7 +75,7 @@ class _Forward:
         self.prepared = prepared or (False,) * len(plan.inputs)
         forward = plan.forward(self.prepared, device)
         self.code, self.ranking = forward.code, forward.ranking
-        self.live = [at for at, tracked in enumerate(forward.tracked) if tracked]
+        self.live = tuple(at for at, tracked in enumerate(forward.tracked) if tracked)
         self.reused = [position for _, position in forward.reused]
         self.kept = [*plan.inputs, *(forward.ranking or ()), *[node for node, _ in forward.reused]]
         self.pick = _picker(self.kept, self.code.inputs)
@@ -86,12 +92,10 @@ class _Backward:
         self.code, backward = plan.backward(forward.prepared, wanted, seeded, forward.device)
         self.seeds, self.may_invent_nan = list(backward.seeds), backward.may_invent_nan
         self.pick = _picker([*forward.kept, *backward.seeds.values()], self.code.inputs)
-        places = {node: at for at, node in enumerate(backward.results)}
-        self.sources = [
-            places.get(node) if want else None
-            for node, want in zip(plan.inputs, wanted, strict=True)
-        ]
-        """For each input, which of the results is its gradient."""
+        found = set(backward.results).intersection(itertools.compress(plan.inputs, wanted))
+        sources = [node if node in found else None for node in plan.inputs]
+        self.spread = _picker([*backward.results, None], sources)
+        """From the results and None, each input's gradient."""
 
 
 def _pull(
@@ -103,10 +107,12 @@ def _pull(
     vertices: list[Any],
     grads: list[Any],
     wanted: tuple[bool, ...],
-) -> list[Tensor | None]:
+) -> Sequence[Tensor | None]:
     create_graph = modes.recording
     if not create_graph:
-        seeded = tuple([at for at in forward.live if grads[at] is not None])
+        seeded = forward.live
+        if len(seeded) > 1:
+            seeded = tuple([at for at in seeded if grads[at] is not None])
         backward = forward.backwards.get((wanted, seeded))
         if backward is None:
             backward = forward.backwards[wanted, seeded] = _Backward(forward, wanted, seeded)
@@ -118,7 +124,7 @@ def _pull(
                 arrays.append(module_for(forward.device).zeros(kept[at].shape, kept[at].dtype))
         computed, _ = backward.code.call(backward.pick(arrays), *extent, tape)
         if not (backward.may_invent_nan and any(map(_has_nan, computed))):
-            return [None if at is None else wrap(computed[at]) for at in backward.sources]
+            return backward.spread([*map(wrap, computed), None])
     with switched("recording", True):
         revived = list(map(autograd.revived, kept, vertices))
         return _replayed(traced, revived, *extent[1:], grads, wanted, create_graph)

@@ -149,7 +149,7 @@ class Layer(Owner):
                     kwargs[key] = calling.as_argument(arg, dtype)
                 if mask is not None:
                     inputs = masking.with_masks(inputs, mask)
-            elif inputs.data.dtype is not dtype:
+            elif dtype is not None and inputs.data.dtype is not dtype:
                 inputs = calling.as_argument(inputs, dtype)
             if outermost:
                 context.calling = True

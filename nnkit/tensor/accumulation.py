@@ -6,16 +6,19 @@ The eager walk and the compiler's differentiation both use these.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numpy import ndarray
+from numpy import ndarray, zeros
 
 from . import pointwise, reductions, shapes, tables
 from .core import Tensor, wrap
 from .dispatch import apply
 from .modes import modes
 from .op import Op, Shape, is_one, replaced
+
+_WORTH_A_VIEW = 1 << 14  # elements
 
 
 class Piece(NamedTuple):
@@ -124,9 +127,11 @@ def _join_disjoint(pieces: list[Any]) -> tuple[Tensor, list[Any]]:
         end = stop
     if length > end:
         row.append(_zeros(like, axis, length - end))
-    return shapes.concatenate(row, axis), rest
+    return row[0] if len(row) == 1 else apply(shapes.CONCATENATE, *row, axis=axis), rest
 
 
 def _zeros(like: Tensor, axis: int, size: int) -> Tensor:
-    zero = pointwise.scalar(0, like.dtype, like)
-    return apply(shapes.BROADCAST_TO, zero, shape=replaced(like.shape, axis, size))
+    shape = replaced(like.shape, axis, size)
+    if type(like.data) is ndarray and math.prod(shape) < _WORTH_A_VIEW:
+        return wrap(zeros(shape, like.dtype))
+    return apply(shapes.BROADCAST_TO, pointwise.scalar(0, like.dtype, like), shape=shape)

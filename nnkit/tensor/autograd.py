@@ -146,7 +146,7 @@ class _Joint(Origin):
             for position, gradient in parts:
                 grads[position] = gradient
         else:
-            grads[self.position] = accumulation.total(parts)
+            grads[self.position] = parts if type(parts) is Tensor else accumulation.total(parts)
         found = self.backward(grads, wanted)
         if not retain:
             self.backward = None
@@ -256,9 +256,11 @@ def _walk(
                         pending[parent] = g if type(g) is Tensor else [g]
         found |= pending
         # Rules hand one tensor to several inputs; assigning to one gradient must spare the rest.
-        separate = alias if create else tables.separate
         for vertex, parts in found.items():
-            found[vertex] = separate(parts if type(parts) is Tensor else accumulation.total(parts))
+            if type(parts) is Tensor and not create:
+                found[vertex] = wrap(parts.data)
+            else:
+                found[vertex] = (alias if create else tables.separate)(accumulation.total(parts))
     finally:
         modes.recording = was_recording
     return found
@@ -351,7 +353,7 @@ def _vertices(xs: Iterable[Tensor]) -> tuple[list[Vertex | None], int]:
     vertices: list[Vertex | None] = []
     oldest = sys.maxsize
     for x in xs:
-        if not isinstance(x, Tensor) or x.dtype.kind != "f":
+        if not isinstance(x, Tensor) or x.data.dtype.kind != "f":
             got = x.dtype if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"grad: expected xs[{len(vertices)}] to be a float Tensor, got {got}")
         if not x.requires_grad:

@@ -26,6 +26,7 @@ from .op import (
 )
 
 _INTS = frozenset({int})
+_trace_of = operator.attrgetter("trace")
 
 
 def reshaped_span(source: Shape, target: Shape) -> tuple[int, int]:
@@ -299,7 +300,7 @@ def concatenate(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
     if not parts:
         raise ValueError("concatenate: expected at least one tensor, got none")
     axis = checked_axis(axis, parts[0].ndim)
-    if any(part.trace is not None for part in parts):  # compiled code has no empty tensors
+    if any(map(_trace_of, parts)):  # compiled code has no empty tensors
         checked_shape(CONCATENATE, [part.shape for part in parts], {"axis": axis})
         parts = [part for part in parts if part.shape[axis]] or parts
     return parts[0] if len(parts) == 1 else apply(CONCATENATE, *parts, axis=axis)
