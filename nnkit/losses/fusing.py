@@ -13,8 +13,8 @@ import numpy as np
 
 from .. import tensor as ops
 from ..compiler import eager, jit
-from ..layers.masking import with_mask
-from ..tensor.core import Tensor, TensorLike
+from ..tensor.autograd import alias
+from ..tensor.core import Tensor, TensorLike, with_logits_alike, wrap
 from ..tensor.modes import modes
 from .items import in_loss_dtype, masked_batches, values_of
 from .placement import on_device_of
@@ -41,7 +41,7 @@ def fused_values(
     if not on_host or target.data.dtype.char in _UNCOMPILED:
         return _values(function, target, prediction, mask, axis, *options)
     if mask is not None:
-        target, prediction = with_mask(target, None), with_mask(prediction, None)
+        target, prediction = _unmasked(target), _unmasked(prediction)
     settings = [x if type(x) in _PLAIN else _replayable(x) for x in (axis, *options)]
     found = _fused(function, target, prediction, mask, *settings)
     values, counted, *checks = found if type(found) is tuple else (found, None)
@@ -51,6 +51,15 @@ def fused_values(
                 _values(function, target, prediction, mask, *settings)
     values.mask = mask if counted is None else counted
     return values
+
+
+def _unmasked(x: Tensor) -> Tensor:
+    """Nobody else sees the result, so it can share its step of autograd with `x`."""
+
+    def view(y: Tensor) -> Tensor:
+        return wrap(y.data, y.origin) if y.requires_grad and y.origin is not None else alias(y)
+
+    return x if x.mask is None else with_logits_alike(view, x)
 
 
 def _replayable(option: Any) -> Any:

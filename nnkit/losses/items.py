@@ -1,4 +1,4 @@
-"""From targets and predictions to one value a real item, and to their sum and count.
+"""From targets and predictions to one value a real item.
 
 The `mask` of item values marks the real ones. It covers their leading axes: (batch, time) for
 padding, or all of them for an ignored class.
@@ -6,19 +6,15 @@ padding, or all of them for an ignored class.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from .. import tensor as ops
 from ..layers.masking import with_mask
 from ..layers.sequence_checks import padded_rows, require_equal_rows, shared_mask
-from ..tensor import autograd
-from ..tensor.core import FLOAT, Tensor, TensorLike, as_tensor, with_logits_alike, wrap
+from ..tensor.core import FLOAT, Tensor, TensorLike, as_tensor, with_logits_alike
 from ..tensor.devices import Array, is_cuda
-from ..tensor.modes import modes
 from ..tensor.nest import outline
 from ..tensor.op import Shape, checked_axis
 from .placement import on_device_of
@@ -29,60 +25,6 @@ WHOLE_ROWS_HINT = (
     ". A loss of your own over whole rows, such as one that calls CTC or the CRF's, is a Loss "
     "subclass with supports_masking = True."
 )
-
-
-class Totals:
-    """A sum over real items, and their number. Totals of batches add up to that of an epoch.
-
-    It unpacks as `total, items`.
-
-    Attributes
-    ----------
-    items : on a GPU, a count that depends on a mask or on weights is a float64 array of rank 0
-    """
-
-    __slots__ = ("_terms", "items")
-
-    def __init__(self, terms: Tensor, items: float | Array) -> None:
-        # On the host, the sum waits to become one step with the division.
-        plain = type(terms.data) is np.ndarray and terms.data.dtype.char in "fd"
-        self._terms, self.items = terms if plain else ops.sum(terms), items
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.total, self.items))
-
-    @property
-    def total(self) -> Tensor:
-        """The sum."""
-        terms = self._terms
-        return _sum_over(terms, 1) if terms.data.shape else terms
-
-    def mean(self) -> Tensor:
-        """total / items, or 0 if there are none."""
-        if self._terms.data.shape:
-            return _sum_over(self._terms, self.items or 1)
-        if not is_cuda(self.items):
-            return self.total / (self.items or 1)
-        divisor = wrap(self.items + (self.items == 0))
-        return self.total / ops.cast(divisor, np.promote_types(self.total.dtype, FLOAT))
-
-
-def _sum_over(terms: Tensor, count: float) -> Tensor:
-    """sum(terms) / count on the host, as one step of autograd where the ops would be three."""
-    if modes.trace is not None:  # which must see every op
-        return ops.sum(terms) / count
-    result, shape = wrap(np.asarray(np.add.reduce(terms.data, None) / count)), terms.data.shape
-
-    def spread(grads: list[Tensor], wanted: Any) -> list[Tensor]:
-        if grads[0].requires_grad:
-            return [ops.broadcast_to(grads[0] / count, shape)]
-        shares = np.empty(shape, grads[0].data.dtype)  # compiled code would copy a broadcast
-        shares.fill(grads[0].data.item() / count)
-        return [wrap(shares)]
-
-    if terms.requires_grad:
-        autograd.attach([result], [terms], spread)
-    return result
 
 
 def as_batches(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
@@ -174,7 +116,7 @@ def real_values(function: ItemFunction, target: Tensor, prediction: Tensor, real
     flags = array_of(real)
     unread = is_cuda(flags) and flags.size > 0  # reading them would make the host wait
     if not (unread or flags.any()):  # no item could stand in for the others
-        nothing = _selected(real, with_mask(prediction, None), 0)
+        nothing = selected(real, with_mask(prediction, None), 0)
         return _only(real, ops.sum(nothing, range(real.ndim, nothing.ndim)))
     pair = with_mask(target, None), with_mask(prediction, None)
     if unread or not flags.all():
@@ -192,9 +134,9 @@ def _values_on_zeros(function: ItemFunction, y: Tensor, p: Tensor, real: Tensor)
     found = doubts.get()
     assert found is not None
     earlier = len(found)
-    values = function(*[with_logits_alike(lambda x: _selected(real, x, False), y) for y in (y, p)])
+    values = function(*[with_logits_alike(lambda x: selected(real, x, False), y) for y in (y, p)])
     found[earlier:] = [
-        tuple([_selected(real, sign, False) for sign in doubt]) for doubt in found[earlier:]
+        tuple([selected(real, sign, False) for sign in doubt]) for doubt in found[earlier:]
     ]
     return values
 
@@ -206,7 +148,7 @@ def _kept(real: Tensor, values: Tensor) -> Tensor:
             f"got shape {values.shape}{WHOLE_ROWS_HINT}"
         )
     inner = real_items(values)
-    return _only(real if inner is None else _selected(real, inner, False), values)
+    return _only(real if inner is None else selected(real, inner, False), values)
 
 
 def stand_ins(shape: Shape) -> np.ndarray:
@@ -222,12 +164,12 @@ def stand_ins(shape: Shape) -> np.ndarray:
     return found
 
 
-def _selected(real: Tensor, x: Tensor, other: TensorLike) -> Tensor:
+def selected(real: Tensor, x: Tensor, other: TensorLike) -> Tensor:
     return ops.where(ops.expand_dims(real, range(real.ndim, x.ndim)), x, other)
 
 
 def _only(real: Tensor, values: Tensor) -> Tensor:
-    values = _selected(real, values, 0)
+    values = selected(real, values, 0)
     values.mask = real
     return values
 
@@ -243,7 +185,7 @@ def _filled(y: Tensor, real: Tensor) -> Tensor:
         found = values.reshape(real.size, *values.shape[real.ndim :]).take(first.reshape(1), 0)
         return np.where(flags.any(), found, np.zeros_like(found))[0]
 
-    return with_logits_alike(lambda part: _selected(real, part, Tensor(item(part.data))), y)
+    return with_logits_alike(lambda part: selected(real, part, Tensor(item(part.data))), y)
 
 
 def zeroed(values: Tensor) -> Tensor:
@@ -260,62 +202,6 @@ def real_items(values: Tensor) -> Tensor | None:
     if real.dtype.kind == "f" or real.shape != values.shape[: real.ndim]:
         raise ValueError(f"expected a mask that fits shape {values.shape}, got {outline(real)}")
     return ops.cast(real, bool).to(values.device)
-
-
-def fitted_weights(sample_weight: TensorLike, shape: Shape, dtype: Any) -> Tensor:
-    """Weights given for the first axes of `shape`, ready to be broadcast to it."""
-    weight = with_mask(ops.convert_to_tensor(sample_weight, dtype), None)
-    if weight.shape[-1:] == (1,) and weight.shape != shape[: weight.ndim]:
-        weight = ops.squeeze(weight, -1)
-    if weight.shape != shape[: weight.ndim]:
-        hint = ". With one value a row, steps and their classes cannot be weighted."
-        raise ValueError(
-            f"expected sample weights of shape {shape}, or of its first axes, got {weight.shape}"
-            + (hint if len(shape) == 1 < weight.ndim else "")
-        )
-    return ops.expand_dims(weight, range(weight.ndim, len(shape)))
-
-
-def weighted(values: Tensor, sample_weight: TensorLike) -> Tensor:
-    if sample_weight is None:
-        return values
-    if values.ndim == 0 and as_tensor(sample_weight).size != 1:
-        raise ValueError("with sample weights, expected a value for each row, got only one")
-    weight = fitted_weights(sample_weight, values.shape, values.dtype).to(values.device)
-    real = real_items(values)
-    return values * (weight if real is None else _selected(real, weight, 0))
-
-
-def totals_of(
-    values: Tensor, rows: int, sample_weight: TensorLike = None, count_weights: bool = False
-) -> Totals:
-    """Add up the result of `item_values`. A single value is taken as the mean of `rows` rows.
-
-    With `count_weights`, each item counts as its weight.
-    """
-    if sample_weight is None and values.mask is None and values.data.shape:
-        return Totals(values, math.prod(values.data.shape))
-    terms, real = with_mask(weighted(values, sample_weight), None), real_items(values)
-    items: float | Array
-    if count_weights and sample_weight is not None:
-        ones = ops.ones(values.shape, np.float64, values.device)
-        ones.mask = real
-        items = array_of(weighted(ones, sample_weight)).sum()
-        items = items if is_cuda(items) else float(items)
-    elif real is None:
-        items = values.size
-    else:
-        flags = array_of(real)
-        count = flags.sum(dtype=np.float64) if is_cuda(flags) else int(np.count_nonzero(flags))
-        items = count * math.prod(values.shape[real.ndim :])
-    return Totals(terms, items) if values.ndim else Totals(terms * rows, items * rows)
-
-
-def row_count(y: TensorLike) -> int:
-    if isinstance(y, (list, tuple)):
-        return len(y)
-    shape = getattr(y, "shape", None)
-    return shape[0] if shape else 1
 
 
 def feature_mean(values: Tensor) -> Tensor:

@@ -13,20 +13,11 @@ from ..layers.config import Configurable
 from ..layers.names import snake_case
 from ..tensor.core import Tensor, TensorLike, as_tensor
 from ..tensor.modes import modes
-from .items import (
-    ItemFunction,
-    Totals,
-    as_batches,
-    in_loss_dtype,
-    item_values,
-    row_count,
-    totals_of,
-    weighted,
-    zeroed,
-)
+from .items import ItemFunction, as_batches, in_loss_dtype, item_values, zeroed
 from .options import FromFunction, values_by
 from .placement import on_device_of
 from .targets import checking
+from .totals import Totals, row_count, totals_of, weighted
 
 MEAN = "sum_over_batch_size"
 WEIGHTED_MEAN = "mean_with_sample_weight"

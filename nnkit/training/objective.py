@@ -11,8 +11,8 @@ from .. import losses
 from ..layers.calling import context
 from ..layers.checks import name_in_error
 from ..layers.config import is_built_in
-from ..losses.items import Totals
 from ..losses.loss import MEAN, WEIGHTED_MEAN
+from ..losses.totals import Totals
 from ..tensor import nest
 from ..tensor.core import Tensor
 from ..tensor.modes import modes

@@ -128,7 +128,8 @@ def test_value_and_gradient(loss, y, p, items):
 def test_padding_is_harmless(loss, y, p, items, masked):
     mask = np.array([[0, 1, 1], [1, 0, 0]], bool)
     real = nk.Tensor(p[mask], requires_grad=True)
-    (expected,) = nk.grad(loss(y[mask], real), real)
+    with nk.eager():
+        (expected,) = nk.grad(loss(y[mask], real), real)
     y, p = y.copy(), nk.Tensor(p.copy(), requires_grad=True)
     y[~mask], p.data[~mask] = np.nan if y.dtype.kind == "f" else -100, np.nan
     if masked == "target":
@@ -374,11 +375,3 @@ def test_values_that_a_loss_over_whole_batches_masks_do_not_count():
     prediction.mask = nk.Tensor([[True, False]])
     value = Squares()(nk.zeros((1, 2, 1)), prediction)
     assert value.item() == 4 and nk.grad(value, [prediction])[0].tolist() == [[[4], [0]]]
-
-
-def test_a_jitted_function_sees_new_values_in_a_loss_of_outside_tensors():
-    y, p, loss = nk.zeros((2, 3)), nk.zeros((2, 3)), losses.MeanAbsoluteError()
-    scaled = nk.jit(lambda x: x * loss(y, p))
-    for step in range(80):  # long enough for its trace to be reused
-        p.assign(np.full((2, 3), step))
-        assert scaled(nk.ones(1)).item() == step

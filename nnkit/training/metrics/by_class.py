@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import tensor as ops
 from ...losses.crossentropy import Crossentropy, is_counted
-from ...losses.items import fitted_weights, paired
+from ...losses.items import paired
 from ...losses.options import check_options
 from ...losses.targets import (
     LOGITS_HINT,
@@ -19,6 +19,7 @@ from ...losses.targets import (
     require_distributions,
     require_probabilities,
 )
+from ...losses.totals import fitted_weights
 from ...tensor.core import Tensor, TensorLike, with_logits_alike
 from .metric import ComparingMetric, running
 from .rows import accumulated, ratio

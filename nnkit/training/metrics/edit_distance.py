@@ -9,9 +9,10 @@ import numpy as np
 
 from ...layers.checks import whole_numbers
 from ...layers.masking import checked_mask
-from ...losses.items import fitted_weights, real_in_both
+from ...losses.items import real_in_both
 from ...losses.options import check_options
 from ...losses.structured import CTC
+from ...losses.totals import fitted_weights
 from ...tensor.core import Tensor, TensorLike, as_tensor
 from .means import ComparingMean
 

@@ -10,17 +10,10 @@ import numpy as np
 
 from ... import losses
 from ...losses.crossentropy import Crossentropy
-from ...losses.items import (
-    ItemFunction,
-    Totals,
-    fitted_weights,
-    real_items,
-    row_count,
-    totals_of,
-    zeroed,
-)
+from ...losses.items import ItemFunction, real_items, zeroed
 from ...losses.loss import FunctionLoss, Loss, function_name
 from ...losses.options import FromFunction, values_by
+from ...losses.totals import Totals, fitted_weights, row_count, totals_of
 from ...tensor.core import Tensor, TensorLike, as_tensor, wrap
 from ...tensor.devices import Array, is_cuda
 from .metric import ComparingMetric, Metric, RunningValue

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...losses.items import fitted_weights, paired
+from ...losses.items import paired
 from ...losses.targets import require_same_shape
+from ...losses.totals import fitted_weights
 from ...tensor.core import TensorLike
 
 
