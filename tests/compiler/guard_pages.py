@@ -107,6 +107,7 @@ def products():
     numbers = np.random.default_rng(0)
     product = nk.jit(nk.matmul)
     few_rows = [(1, 5, 3), (1, 33, 16), (1, 7, 127), (1, 18, 300), (1, 700, 450), (3, 401, 999)]
+    few_rows += [(2, 37, 512), (5, 90, 48)]
     stacks = [(3, 2, 13, 20, 37), (1, 70, 400, 90), (2, 5, 49, 16)]
     for *stack, rows, depth, columns in [
         *numbers.integers(2, 70, (25, 3)),

@@ -40,6 +40,7 @@ _ROW_SUMS = 8
 _BAND = 16  # rows packed at a time, so that both sides are walked in whole cache lines
 ROW_BLOCK = 44 * TILE_ROWS  # this many rows of `a` stay in the second-level cache
 _PANEL_BYTES = 16384  # and this much of a panel in the first
+_CACHE_WAY = 4096  # of the lines that lie this many bytes apart, that cache holds only eight
 _INT32 = np.dtype("int32")
 
 
@@ -171,12 +172,12 @@ def opaque(pointer: Value) -> Value:
 
 def _write_tile(module: Module, shape: _Shape, rows: int, vectors: int) -> None:
     """out[rows, width] (+)= a[rows, depth] @ panel, while fetching `upcoming` into the cache."""
-    code = module.function(
-        f"tile{rows}x{vectors}", INT, POINTER, INT, INT, POINTER, POINTER, INT, INT, POINTER, INT
-    )
-    depth, a, row_stride, depth_stride, panel, out, out_stride, accumulate, upcoming, pace = (
-        code.args
-    )
+    kinds = INT, POINTER, INT, INT, POINTER, INT, POINTER, INT, INT, POINTER, INT
+    code = module.function(f"tile{rows}x{vectors}", *kinds)
+    depth, a, row_stride, depth_stride, panel, given_stride, *others = code.args
+    out, out_stride, accumulate, upcoming, pace = others
+    # A full tile has no instruction to spare for a stride, and is always given a packed panel.
+    panel_stride = given_stride if rows < TILE_ROWS else shape.width
     dtype, lanes, _ = shape
     size = rows * vectors
     # A low tile has too few sums to keep the multipliers busy, so it splits each several ways.
@@ -203,18 +204,19 @@ def _write_tile(module: Module, shape: _Shape, rows: int, vectors: int) -> None:
     with code.loop(0, bulk, _UNROLL, [a, panel, upcoming, *zeros]) as main:
         column, weights, ahead, *sums = main.carried
         for turn in range(_UNROLL):
-            add_products(sums, turn % ways * size, column, weights.at(turn * shape.width, dtype))
+            add_products(sums, turn % ways * size, column, weights)
+            weights = weights.at(panel_stride, dtype)
             column = opaque(column.at(depth_stride, dtype))
             if rows > 2 and turn % 2 == 0:
                 ahead.prefetch(level=2)
                 ahead = ahead.at(pace, BYTE)
-        main.carried = [column, weights.at(_UNROLL * shape.width, dtype), ahead, *sums]
+        main.carried = [column, weights, ahead, *sums]
     column, weights, _, *sums = main.carried
     sums = [functools.reduce(Value.__add__, sums[at::size]) for at in range(size)]
     with code.loop(bulk, depth, 1, [column, weights, *sums]) as rest:
         column, weights, *sums = rest.carried
         add_products(sums, 0, column, weights)
-        rest.carried = [column.at(depth_stride, dtype), weights.at(shape.width, dtype), *sums]
+        rest.carried = [column.at(depth_stride, dtype), weights.at(panel_stride, dtype), *sums]
     sums = rest.carried[2:]
     with code.when(accumulate.compare("ne", 0), sums):
         sums[:] = [x + target.load(dtype, lanes) for x, target in zip(sums, targets, strict=True)]
@@ -244,7 +246,9 @@ def _write_multiply(module: Module, shape: _Shape, target: Target) -> None:
     deepest = max(128, _PANEL_BYTES // (width * dtype.itemsize))
     # Few rows wait for `b`, which arrives fastest in the order in which it lies in memory.
     few = given.rows <= TILE_ROWS
-    usual = select(few & along_rows, 2 * _BAND, code.value(deepest))
+    colliding = (given.b_depth_stride * dtype.itemsize & (_CACHE_WAY // 2 - 1)).compare("eq", 0)
+    shallow = select(colliding, code.value(_BAND // 2), 2 * _BAND)
+    usual = select(few & along_rows, shallow, deepest)
     slices = (given.depth + usual // 2) // usual
     slices = select((few & ~unpacked) | (slices < 1), 1, slices)
     slice_depth = ((given.depth + slices - 1) // slices + (_BAND // 2 - 1)) & -(_BAND // 2)
@@ -267,7 +271,10 @@ def _write_multiply(module: Module, shape: _Shape, target: Target) -> None:
             source = given.b.at(
                 strip.counter * given.b_column_stride + k * given.b_depth_stride, dtype
             )
-            with code.when(unpacked):
+            # One low tile reads each element once, so it may as well read it where it lies.
+            in_place = along_rows & (given.rows < TILE_ROWS) & present.compare("eq", width)
+            packs = unpacked & ~in_place
+            with code.when(packs):
                 strides = given.b_depth_stride, given.b_column_stride
                 code.call("pack", [source, *strides, count, present, piece, 0, 1])
             following = source.at(given.b_column_stride * width, dtype)
@@ -276,7 +283,8 @@ def _write_multiply(module: Module, shape: _Shape, target: Target) -> None:
                 columns=present,
                 depth=count,
                 a=given.a.at(k * given.a_depth_stride, dtype),
-                b=select(unpacked, piece, source),
+                b=select(packs, piece, source),
+                b_depth_stride=select(packs, width, given.b_depth_stride),
                 out=given.out.at(strip.counter, dtype),
                 accumulate=select(k > 0, 1, given.accumulate),
             )
@@ -301,7 +309,16 @@ def _one_tile(
     corner = part.out.at(top * part.out_stride, dtype)
     a = part.a.at(top * part.a_advance, dtype), part.a_row_stride, part.a_depth_stride
     out = select(partial, spare, corner), select(partial, shape.width, part.out_stride)
-    args = [part.depth, *a, part.b, *out, select(partial, 0, part.accumulate), upcoming, pace]
+    args = [
+        part.depth,
+        *a,
+        part.b,
+        part.b_depth_stride,
+        *out,
+        select(partial, 0, part.accumulate),
+        upcoming,
+        pace,
+    ]
     kind, (usual, *others) = height * shape.vectors + vectors, _tile_sizes(shape)
     function = code.address_of("tile{}x{}".format(*usual))
     for high, wide in others:
