@@ -48,6 +48,11 @@ def compiled(
     restores: Sequence[Node] = (),
     device: str = "cpu",
 ) -> Executable:
+    if not all(node.dtype.isnative for node in loop.inputs):
+        raise TypeError(
+            "expected arrays in this machine's byte order. nk.Tensor and assign convert them, but "
+            "setting .data does not."
+        )
     # Imported late, since LLVM takes a tenth of a second to load. Both have one interface.
     generator = importlib.import_module(f".{device}.executable", __package__)
 

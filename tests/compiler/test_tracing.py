@@ -357,3 +357,14 @@ def test_row_numbers_from_outside_keep_rows_independent_only_if_they_are_the_row
     np.testing.assert_allclose(nk.scan(step, np.zeros((3, 4)), xs)[0], expected)
     report = nk.explain(nk.scan, step, np.zeros((3, 4)), xs)
     assert ("threads split" in report) == (rows.ravel().tolist() == [0, 1, 2])
+
+
+@pytest.mark.parametrize("f", [nk.jit(lambda x: x * x), lambda x: x @ x, lambda x: x * x])
+def test_data_in_another_byte_order_gives_the_right_result_or_an_error(f):
+    x = nk.full((600, 600), 2.0)
+    expected = f(x).numpy()
+    x.data = x.data.astype(x.dtype.newbyteorder())
+    try:
+        np.testing.assert_array_equal(f(x), expected)
+    except TypeError as error:
+        assert "byte order" in str(error)
