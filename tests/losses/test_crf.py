@@ -80,6 +80,7 @@ def test_a_tag_that_is_unlikely_now_still_counts_in_float32(barrier):
     assert_allclose(crf_log_likelihood([[0, 0]], potentials, transitions), -np.log(4), rtol=1e-5)
 
 
+@nk.eager()
 def test_a_step_without_a_possible_tag_spares_the_other_rows():
     tags, potentials, transitions, *_ = problem(rows=2)
     potentials[0, 2] = -np.inf
@@ -169,6 +170,7 @@ def test_the_layer_and_its_loss_equal_the_functions(plain):
     assert losses.CRFLoss()(masked(tags, REAL), layer(x)).item() == pytest.approx(loss.item())
 
 
+@nk.eager()
 def test_every_mask_counts():
     x, tags = np.random.default_rng(0).normal(size=(1, 4, 2)), np.array([[0, 1, 1, 0]])
     late, early = np.array([[0, 1, 1, 1]], bool), np.array([[1, 1, 1, 0]], bool)

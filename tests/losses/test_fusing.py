@@ -69,6 +69,7 @@ def test_a_subclass_has_its_own_call_run():
 
 
 @pytest.mark.parametrize("weights_learn", [False, True])
+@nk.eager()
 def test_second_derivatives_pass_through_the_mask_the_weights_and_the_mean(weights_learn):
     def squared_loss(y, z, w=Z[..., 0]):
         y = nk.where(REAL[..., None], nk.sigmoid(y), np.nan)

@@ -112,15 +112,19 @@ def test_nan_shows_and_no_rows_give_zero(loss, y, p, items):
     assert loss(y[:0], p[:0]).item() == 0
     p = p.copy()
     p[1, 2] = np.nan
-    assert np.isnan(loss(y, p).item())
+    assert np.isnan(loss(y, nk.Tensor(p, requires_grad=True)).item())
 
 
 @each_case
 def test_value_and_gradient(loss, y, p, items):
-    assert loss(y, p).item() == pytest.approx(items.mean())
-    weighted = loss(y, p, sample_weight=[1.0, 3.0]).item()
+    x = nk.Tensor(p, requires_grad=True)
+    assert loss(y, x).item() == pytest.approx(items.mean())
+    weighted = loss(y, x, sample_weight=[1.0, 3.0]).item()
     assert weighted == pytest.approx((items[0].sum() + 3 * items[1].sum()) / 6)
-    assert nk.gradcheck(lambda p: loss(y, p), [p], eps=1e-7, atol=1e-6)
+    (gradient,) = nk.grad(loss(y, x), x)
+    with nk.eager():
+        assert nk.gradcheck(lambda p: loss(y, p), [p], eps=1e-7, atol=1e-6)
+        assert_allclose(gradient, nk.grad(loss(y, x), x)[0], atol=1e-12)
 
 
 @each_case
