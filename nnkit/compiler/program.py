@@ -25,6 +25,7 @@ import numpy as np
 
 from ..tensor.core import INT
 from ..tensor.op import Op, Shape
+from ..tensor.windows import Slide
 from .graph import Dim, Node
 
 
@@ -169,6 +170,14 @@ class WindowedProduct(Nest):
 
     positions: Shape = ()
     """The batch and the windows' counts."""
+
+
+@dataclass(eq=False)
+class Margins(Nest):
+    """Sets a signal to zero. A generator may leave out a box that the next nest overwrites."""
+
+    covered: tuple[tuple[Slide, int | Dim], ...] = ()
+    """For each axis between the first and the last: windows without gaps, and their count."""
 
 
 class Matrix(NamedTuple):

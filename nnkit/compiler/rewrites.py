@@ -18,7 +18,7 @@ from ..tensor.op import Kind, is_one
 from ..tensor.pointwise import CLIP_GRADIENT, IDENTITY, STOP_GRADIENT
 from ..tensor.products import BATCHED_MATMUL, MATMUL
 from ..tensor.reductions import ARGMAX, SUM
-from ..tensor.shapes import CONCATENATE, SLICE, TRANSPOSE, sliced
+from ..tensor.shapes import CONCATENATE, EXPAND_DIMS, SLICE, SQUEEZE, TRANSPOSE, sliced
 from ..tensor.windows import WINDOWS
 from . import windowing
 from .graph import IOTA, Graph, Loop, Node, dependents, in_order
@@ -59,6 +59,9 @@ def before_scheduling(graph: Graph, loop: Loop, wide_sums: bool, device: str) ->
             return product
         if node.op in (STOP_GRADIENT, IDENTITY):
             return inputs[0]
+        if node.op is SQUEEZE and (inner := inputs[0].data).op is EXPAND_DIMS:
+            # A product would copy this view, which is no more than the buffer below it.
+            return graph.tensor(inner.inputs[0]) if inner.params == node.params else None
         if node.op is POSITIONS:
             params = {"axis": node.params["axis"], "shape": node.shape, "dtype": INT}
             return graph.tensor(graph.node(IOTA, (), params))

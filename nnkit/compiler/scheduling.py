@@ -27,6 +27,7 @@ from .program import (
     InRange,
     Literal,
     Load,
+    Margins,
     Matrix,
     Nest,
     OuterSum,
@@ -218,6 +219,7 @@ class _NestWriter:
         self.memory, self.items = memory, items
         self.nest = Nest(views.domain(items[0].shape))
         self.fills: list[tuple[Buffer, Any]] = []
+        self.margins: list[Task] = []
         self.known: dict[tuple[Node, Indices], Expr] = {}
 
     def nests(self) -> list[Task]:
@@ -237,7 +239,7 @@ class _NestWriter:
                 self._running_sum(item.node, at)
             else:
                 self._scatter(item, at)
-        return [*_assignments(self.fills), self.nest]
+        return [*_assignments(self.fills), *self.margins, self.nest]
 
     def _add(self, expr: _E) -> _E:
         self.nest.values.append(expr)
@@ -319,7 +321,13 @@ class _NestWriter:
         self.nest.ordered |= overlapping
         combine = ADD if overlapping else None
         indices, value = views.signal_indices(at, slides), self._read(node.inputs[0], at)
-        self.fills.append((buffer, 0))
+        if all(slide.size == slide.span == slide.stride for slide in slides):
+            zero, covered = Literal(0, node.dtype), zip(slides, item.shape[1:], strict=False)
+            fill = Store(buffer, views.own_indices(node.shape), zero)
+            extents = views.domain(node.shape)
+            self.margins.append(Margins(extents, [zero], [fill], covered=tuple(covered)))
+        else:
+            self.fills.append((buffer, 0))
         self.nest.stores.append(Store(buffer, indices, value, combine))
 
     def _running_sum(self, node: Node, at: Indices) -> None:

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from . import pointwise, reductions, shapes
 from .core import Tensor, TensorLike
 from .indexing import positions
-from .windows import Slide, overlap_add, windows
+from .windows import Slide, offset_axes, overlap_add, padded, windows
 
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | Sequence[tuple[int, int]]
@@ -44,6 +44,8 @@ def conv(
         raise ValueError(
             f"conv: a kernel of shape {kernel.shape} does not fit {x.shape[-1]} channels"
         )
+    if width == 1 < groups < filters:  # with a channel for each filter, vectors run along those
+        x, groups = shapes.repeat(x, filters // groups, -1), filters
     patches = _patches("conv", x, slides, padding)[0]
     if groups == 1:
         return _filtered(patches, kernel)
@@ -72,7 +74,7 @@ def _filtered_elementwise(patches: Tensor, kernel: Tensor, groups: int) -> Tenso
     *sizes, width, filters = kernel.shape
     rank = len(sizes)
     offsets = range(rank + 1, 2 * rank + 1)
-    if width == 1 and filters == groups:
+    if width == 1:
         return reductions.sum(patches * shapes.squeeze(kernel, -2), offsets)
     grouped = shapes.reshape(patches, (*patches.shape[:-1], groups, width, 1))
     weights = shapes.swapaxes(shapes.reshape(kernel, (*sizes, width, groups, -1)), -2, -3)
@@ -116,7 +118,7 @@ def conv_transpose(
     rows = _of_fixed_width(x) @ _as_matrix(kernel).T
     parts = shapes.reshape(rows, (*x.shape[:-1], *kernel.shape[:-1]))
     kept = windows(overlap_add(parts, lengths, slides), counts, starts)
-    return shapes.squeeze(kept, _offset_axes(x))
+    return shapes.squeeze(kept, offset_axes(x))
 
 
 def transposed_span(slide: Slide, padding: str, extra: int | None) -> tuple[int, int]:
@@ -139,7 +141,7 @@ def max_pool(
     patches, inside = _patches("max_pool", x, slides, padding, marking=True)
     if inside is not None:
         patches = pointwise.where(inside, patches, -math.inf)
-    return reductions.max(patches, _offset_axes(x))
+    return reductions.max(patches, offset_axes(x))
 
 
 def average_pool(
@@ -149,15 +151,10 @@ def average_pool(
     x = pointwise.as_floats(inputs)
     slides = _slides("average_pool", x, pool_size, pool_size if strides is None else strides, 1)
     patches, inside = _patches("average_pool", x, slides, padding, marking=True)
-    axes = _offset_axes(x)
+    axes = offset_axes(x)
     if inside is None:
         return reductions.mean(patches, axes)
     return reductions.sum(patches, axes) / reductions.sum(pointwise.cast(inside, x.dtype), axes)
-
-
-def _offset_axes(x: Tensor) -> range:
-    """The axes that run within the windows of `x`."""
-    return range(x.ndim - 1, 2 * x.ndim - 3)
 
 
 def _patches(
@@ -175,15 +172,14 @@ def _patches(
         raise ValueError(f"{name}: a window of {spans} does not fit an input of shape {x.shape}")
     if not any(map(any, pads)):
         return windows(x, counts, slides), None
-    places = [Slide(1, start=before) for before, _ in pads]
-    padded = overlap_add(shapes.expand_dims(x, _offset_axes(x)), totals, places)
+    x = padded(x, pads)
     if not marking:
-        return windows(padded, counts, slides), None
+        return windows(x, counts, slides), None
     inside: Any = True
     for axis, (length, (before, _)) in enumerate(zip(lengths, pads, strict=True), 1):
-        place = positions(padded, axis) - before
+        place = positions(x, axis) - before
         inside = (place >= 0) & (place < length) & inside
-    return windows(padded, counts, slides), windows(inside, counts, slides)
+    return windows(x, counts, slides), windows(inside, counts, slides)
 
 
 def padding_pairs(

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from . import shapes
 from .core import Tensor
 from .devices import Array
 from .dispatch import apply
@@ -101,3 +102,23 @@ def overlap_add(parts: Tensor, lengths: Sequence[int], slides: Sequence[Slide]) 
     """A signal of `lengths` that starts at zero and has each window added at its place."""
     shape = (parts.shape[0], *lengths, parts.shape[-1])
     return apply(OVERLAP_ADD, parts, shape=shape, slides=tuple(slides))
+
+
+def offset_axes(x: Tensor) -> range:
+    """The axes that run within the windows of `x`."""
+    return range(x.ndim - 1, 2 * x.ndim - 3)
+
+
+def padded(x: Tensor, margins: Sequence[Sequence[int]]) -> Tensor:
+    """A signal with zeros around it: a (before, after) pair of counts for each of its lengths."""
+    lengths = [n + sum(pair) for n, pair in zip(x.shape[1:-1], margins, strict=True)]
+    places = [Slide(1, start=before) for before, _ in margins]
+    return overlap_add(shapes.expand_dims(x, offset_axes(x)), lengths, places)
+
+
+def enlarged(x: Tensor, factors: Sequence[int]) -> Tensor:
+    """A signal with each element repeated, by one factor for each of its lengths."""
+    *lead, channels = x.shape
+    parts = shapes.broadcast_to(shapes.expand_dims(x, offset_axes(x)), (*lead, *factors, channels))
+    lengths = [n * factor for n, factor in zip(lead[1:], factors, strict=True)]
+    return overlap_add(parts, lengths, [Slide(factor, factor) for factor in factors])

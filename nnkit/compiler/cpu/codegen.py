@@ -13,12 +13,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ...tensor.core import BOOL, INT
+from ...tensor.core import INT
 from ..graph import Dim
 from ..program import (
     Axis,
     BatchedProduct,
     Buffer,
+    Margins,
     Matrix,
     Nest,
     OuterSum,
@@ -31,8 +32,10 @@ from ..program import (
 )
 from ..rows import has_rows
 from . import gemm
-from .ir import BYTE, POINTER, Module, Operand, Value, intrinsic, select
+from .columns import ColumnFoldEmitter, folds_columns
+from .ir import POINTER, Module, Operand, Value, intrinsic, select
 from .machine import Target
+from .margins import MarginsEmitter
 from .nests import BatchedProductEmitter, NestEmitter
 from .table import Call, ExcerptFrame, Frame, Place, Slot, Table, seat
 from .windowed import WindowedProductEmitter
@@ -40,6 +43,7 @@ from .windowed import WindowedProductEmitter
 _Chunk: TypeAlias = tuple[Value, Value]  # its steps, and the rows that ran in all of them
 _EMITTERS = {
     Nest: NestEmitter,
+    Margins: MarginsEmitter,
     BatchedProduct: BatchedProductEmitter,
     WindowedProduct: WindowedProductEmitter,
 }
@@ -120,9 +124,7 @@ class _Generator:
             shared = buffer.role is Role.SUM and not has_rows(buffer.shape, self.program.rows)
             if shared and buffer not in self.first_term_stored:
                 size = code.value(frame.count(buffer.shape) * buffer.dtype.itemsize)
-                size = select(self.continues_sums, 0, size)
-                args = [frame.origin(buffer), code.value(0, BYTE), size, code.value(0, BOOL)]
-                code.call("llvm.memset.p0.i64", args)
+                code.clear(frame.origin(buffer), select(self.continues_sums, 0, size))
 
     def _step_by_step(
         self, tasks: list[Task], start: Value, count: Value, idle: Sequence[Task] = ()
@@ -164,7 +166,9 @@ class _Generator:
         place, extras = code.args[1 : 1 + count], code.args[1 + count :]
         frame = ExcerptFrame(self.table, code, Place(*place))
         if isinstance(task, Nest):
-            _EMITTERS[type(task)](task, frame, self.target).emit()
+            by_columns = not self.program.timed and folds_columns(task)
+            emitter = ColumnFoldEmitter if by_columns else _EMITTERS[type(task)]
+            emitter(task, frame, self.target).emit()
         elif isinstance(task, Product):
             self._product(task, frame, extras[0])
         else:

@@ -262,6 +262,10 @@ class Function:
         text = f"call {result} {name}({', '.join(map(str, values))})"
         return self.line(text) if like is None else self.emit(text, like.dtype, like.lanes)
 
+    def clear(self, start: Value, size: Operand) -> None:
+        """Set `size` bytes to zero."""
+        self.call("llvm.memset.p0.i64", [start, self.value(0, BYTE), size, self.value(0, BOOL)])
+
     def start_block(self, label: str) -> None:
         self.block = label
         self.line(f"{label}:")

@@ -139,9 +139,8 @@ class NestEmitter:
         self.counter, self.lanes, self.mask = counter, lanes, None
         if count is not None:
             self.mask = self.code.lane_numbers(lanes, _INT32) < count.astype(_INT32)
-        self.values.pop(Axis(self.inner), None)
-        self._evaluate_level(self.inner)
-        writes = [(x, self._pointer(x), self.values[x.value].spread(lanes)) for x in self.spread]
+        values = self._stored_values()
+        writes = [(x, self._pointer(x), values[id(x)]) for x in self.spread]
         if count is None:
             for write in writes:
                 _store(*write)
@@ -149,11 +148,15 @@ class NestEmitter:
         else:
             self._store_first(writes, count)
         return [
-            _combined(
-                fold.combine, total, self._padded(fold, self.values[fold.value].spread(lanes))
-            )
+            combined(fold.combine, total, self._padded(fold, values[id(fold)]))
             for fold, total in zip(self.folds, totals, strict=True)
         ]
+
+    def _stored_values(self) -> dict[int, Value]:
+        """Of this turn, by the `id` of each store."""
+        self.values.pop(Axis(self.inner), None)
+        self._evaluate_level(self.inner)
+        return {id(x): self.values[x.value].spread(self.lanes) for x in self.nest.stores}
 
     def _store_first(self, writes: list[tuple[Store, Value, Value]], count: Value) -> None:
         """In pieces of 2ⁿ lanes, since a masked store is many times slower on some processors."""
@@ -309,11 +312,11 @@ def _open_sizes(nest: Nest) -> list[Dim]:
 
 def _store(store: Store, pointer: Value, value: Value, mask: Value | None = None) -> None:
     if store.combine is not None and not store.fresh:
-        value = _combined(store.combine, pointer.load(value.dtype, value.lanes, mask), value)
+        value = combined(store.combine, pointer.load(value.dtype, value.lanes, mask), value)
     pointer.store(value, mask)
 
 
-def _combined(combine: Op | None, a: Value, b: Value) -> Value:
+def combined(combine: Op | None, a: Value, b: Value) -> Value:
     assert combine is not None
     return combine.compute(spelling, a, b)
 
@@ -321,7 +324,7 @@ def _combined(combine: Op | None, a: Value, b: Value) -> Value:
 def _across_lanes(combine: Op | None, x: Value) -> Value:
     while x.lanes > 1:  # an odd count overlaps, which is harmless for a maximum; sums have 2ⁿ lanes
         half = (x.lanes + 1) // 2
-        x = _combined(
+        x = combined(
             combine, x.shuffled(x, range(half)), x.shuffled(x, range(x.lanes - half, x.lanes))
         )
     return x

@@ -14,7 +14,7 @@ from ... import tensor as ops
 from ...compiler import jit
 from ...tensor.convolution import Padding, conv, padding_pairs
 from ...tensor.core import Tensor
-from ...tensor.windows import Slide, overlap_add, windows
+from ...tensor.windows import Slide, padded, windows
 
 LARGE = 1 << 20  # elements in the windows of one row
 _BAND = 1 << 17
@@ -56,11 +56,6 @@ def _bands(x: Tensor, before: int, count: int, size: int, stride: int) -> Tensor
     """(batch, length, ...) after `before` zeros, as (batch, count, size, ...)."""
     rank, band = x.ndim - 2, Slide(size, stride)
     length, *rest = x.shape[1:-1]
-    others = [Slide(1)] * (rank - 1)
-    padded = overlap_add(
-        ops.expand_dims(x, range(rank + 1, 2 * rank + 1)),
-        [max(band.reach(count), before + length), *rest],
-        [Slide(1, start=before), *others],
-    )
-    cut = windows(padded, [count, *rest], [band, *others])
+    x = padded(x, [(before, max(band.reach(count) - before - length, 0)), *[(0, 0)] * len(rest)])
+    cut = windows(x, [count, *rest], [band, *[Slide(1)] * len(rest)])
     return ops.moveaxis(ops.squeeze(cut, range(rank + 2, 2 * rank + 1)), rank + 1, 2)

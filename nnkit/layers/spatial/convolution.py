@@ -112,12 +112,10 @@ class Convolution(LocalLayer):
         return slide(x, kernel, *settings)
 
     def _is_plain(self, x: Tensor) -> bool:
-        """Whether the linear part is no more than `_sliding` says."""
-        return (
-            getattr(self.convolution_op, "__func__", None) is Convolution.convolution_op
-            and type(self)._convolved is Convolution._convolved
-            and not (self._channels_first or self._is_large(x))
-        )
+        """Whether `convolution_op` is no more than `_sliding` says."""
+        return getattr(
+            self.convolution_op, "__func__", None
+        ) is Convolution.convolution_op and not (self._channels_first or self._is_large(x))
 
     def _is_large(self, x: Tensor) -> bool:
         """Whether rows should be cut into bands."""
@@ -136,9 +134,12 @@ class Convolution(LocalLayer):
             return y + ops.expand_dims(self.bias, range(1, self.rank + 1))
         return y + self.bias
 
+    def _plain_transform(self, x: Tensor) -> Tensor:
+        return _plainly_activated(x, self.kernel, self.bias, self._sliding(), self.activation)
+
     def _transform(self, x: Tensor, real: Tensor | None = None) -> Tensor:
         if real is None and activations.is_fusable(self.activation) and self._is_plain(x):
-            return _plainly_activated(x, self.kernel, self.bias, self._sliding(), self.activation)
+            return self._plain_transform(x)
         affine, x = (self._biased, self._linear(x)) if self._is_large(x) else (self._affine, x)
         if activations.is_fusable(self.activation):
             return _activated(affine, x, real, self.activation)

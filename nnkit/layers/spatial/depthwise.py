@@ -5,16 +5,41 @@ from __future__ import annotations
 from typing import Any
 
 from ... import tensor as ops
+from ...compiler import jit
+from ...tensor.convolution import conv
 from ...tensor.core import Tensor
+from ..activations import Activation
 from ..arguments import checked_count
 from ..configured import add_configured
-from .convolution import Convolution
+from ..dense import affine
+from .convolution import Convolution, Sliding
+
+
+def _depthwise_conv(x: Tensor, kernel: Tensor, *settings: Any) -> Tensor:
+    one_group_a_channel = (*kernel.shape[:-2], 1, kernel.shape[-2] * kernel.shape[-1])
+    return conv(x, ops.reshape(kernel, one_group_a_channel), *settings)
+
+
+def _as_matrix(pointwise: Tensor) -> Tensor:
+    return ops.squeeze(pointwise, range(pointwise.ndim - 2))
+
+
+@jit
+def _separably_activated(
+    x: Tensor,
+    depthwise: Tensor,
+    pointwise: Tensor,
+    bias: Tensor | None,
+    sliding: Sliding,
+    activation: Activation,
+) -> Tensor:
+    slide, settings = sliding
+    return activation(affine(slide(x, depthwise, *settings), _as_matrix(pointwise), bias))
 
 
 class Depthwise(Convolution):
-    def _convolved(self, x: Tensor, kernel: Tensor) -> Tensor:
-        one_group_a_channel = (*kernel.shape[:-2], 1, kernel.shape[-2] * kernel.shape[-1])
-        return super()._convolved(x, ops.reshape(kernel, one_group_a_channel))
+    def _sliding(self) -> Sliding:
+        return _depthwise_conv, super()._sliding()[1]
 
 
 class DepthwiseConv(Depthwise):
@@ -122,9 +147,12 @@ class SeparableConv(Depthwise):
         return self.filters
 
     def _linear(self, x: Tensor) -> Tensor:
-        mixing = ops.squeeze(self.pointwise_kernel, tuple(range(self.rank)))
         y = self.convolution_op(x, self.depthwise_kernel)
-        return self._with_channels_last(ops.matmul, y, mixing)
+        return self._with_channels_last(ops.matmul, y, _as_matrix(self.pointwise_kernel))
+
+    def _plain_transform(self, x: Tensor) -> Tensor:
+        weights = self.depthwise_kernel, self.pointwise_kernel, self.bias
+        return _separably_activated(x, *weights, self._sliding(), self.activation)
 
 
 class SeparableConv1D(SeparableConv):

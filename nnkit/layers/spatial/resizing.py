@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,18 @@ from ... import tensor as ops
 from ...compiler import jit
 from ...tensor.core import Tensor
 from ...tensor.shapes import sliced
+from ...tensor.windows import enlarged, padded
 from ..arguments import checked_choice
 from .base import LocalLayer, checked_sizes, is_sequence
 from .geometry import Geometry
+
+
+@jit
+def _resized(resize: Callable[..., Tensor], x: Tensor, amounts: tuple, first: Any) -> Tensor:
+    """`resize(x, amounts)`. Channels that come first are one more axis, with the amount `first`."""
+    if first is None:
+        return resize(x, amounts)
+    return ops.squeeze(resize(ops.expand_dims(x, -1), (first, *amounts)), -1)
 
 
 class UpSampling(LocalLayer):
@@ -20,17 +30,12 @@ class UpSampling(LocalLayer):
 
     def __init__(self, size: Any = 2, data_format: str | None = None, **options: Any) -> None:
         super().__init__(data_format, **options)
-        sizes = checked_sizes(self, "size", size, self.rank)
+        self._factors = sizes = checked_sizes(self, "size", size, self.rank)
         self.size = sizes[0] if self.rank == 1 else sizes
         self._geometry = [Geometry(up=factor) for factor in sizes]
 
     def _transform(self, x: Tensor) -> Tensor:
-        for axis, geometry in zip(self._axes, self._geometry, strict=True):
-            x = self._stretched(x, geometry.up, axis)
-        return x
-
-    def _stretched(self, x: Tensor, factor: int, axis: int) -> Tensor:
-        return ops.repeat(x, factor, axis)
+        return _resized(enlarged, x, self._factors, 1 if self._channels_first else None)
 
 
 class UpSampling1D(UpSampling):
@@ -60,10 +65,12 @@ class UpSampling2D(UpSampling):
             self, "interpolation", interpolation, ("nearest", "bilinear")
         )
 
-    def _stretched(self, x: Tensor, factor: int, axis: int) -> Tensor:
+    def _transform(self, x: Tensor) -> Tensor:
         if self.interpolation == "nearest":
-            return super()._stretched(x, factor, axis)
-        return _interpolated(self._as_floats(x), factor, axis)
+            return super()._transform(x)
+        for axis, factor in zip(self._axes, self._factors, strict=True):
+            x = _interpolated(self._as_floats(x), factor, axis)
+        return x
 
 
 class UpSampling3D(UpSampling):
@@ -109,8 +116,7 @@ class ZeroPadding(Margins):
         self._geometry = [Geometry(extra=sum(pair), takes_empty=True) for pair in self._margins]
 
     def _transform(self, x: Tensor) -> Tensor:
-        margins = dict(zip(self._axes, self._margins, strict=True))
-        return ops.pad(x, [margins.get(axis, (0, 0)) for axis in range(x.ndim)])
+        return _resized(padded, x, self._margins, (0, 0) if self._channels_first else None)
 
 
 class ZeroPadding1D(ZeroPadding):

@@ -1,4 +1,4 @@
-"""Plain convolutions are traced once, and still see whatever has changed since."""
+"""Plain layers are traced once, and still see whatever has changed since."""
 
 import numpy as np
 import pytest
@@ -36,3 +36,21 @@ def test_a_second_call_is_not_traced_and_is_not_stale(kind, monkeypatch):
     assert_equals_eager(layer, x)
     layer.convolution_op = lambda inputs, kernel: 0 * kind.convolution_op(layer, inputs, kernel)
     np.testing.assert_allclose(layer(x).numpy(), 0.1)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        layers.DepthwiseConv1D(3),
+        layers.SeparableConv1D(4, 3),
+        layers.UpSampling1D(),
+        layers.ZeroPadding1D(),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_other_layers_are_traced_once(layer, monkeypatch):
+    x = nk.Tensor(nk.random.normal((2, 6, 3)), requires_grad=True)
+    layer(x)
+    layer.set_weights([weight + 0.1 for weight in layer.get_weights()])
+    monkeypatch.delattr(api, "call_recording")
+    assert_equals_eager(layer, x)
