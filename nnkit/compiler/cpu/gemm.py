@@ -5,7 +5,7 @@ then summed in registers. Strides count elements.
 
     pack(source, row_stride, column_stride, depth, columns, panels, first_panel, end_panel)
     pack_share(...)  the same, but with the last two the number of a share and how many there are
-    pack_left(...)  `pack` with panels as wide as a tile is high, for a transposed left matrix
+    pack_left(...)  for a transposed left matrix: column stride 1, and a tile's height as width
     product(board, threads, rows, columns, depth, a, a_advance, a_row_stride, a_depth_stride,
             b, b_is_packed, b_depth_stride, b_column_stride, out, out_stride, accumulate)
 
@@ -87,10 +87,10 @@ def panel_width(target: Target, dtype: np.dtype) -> int:
 @functools.cache
 def library(target: Target, dtype: np.dtype) -> NativeCode:
     module, shape = Module(), _shape(target, dtype)
-    _write_pack(module, "pack", dtype, shape.width)
+    _write_pack(module, "pack", dtype, shape.width, any_strides=True)
     _write_pack_share(module, shape.width)
     _write_copy_partial(module, shape)
-    _write_pack(module, "pack_left", dtype, TILE_ROWS)
+    _write_pack(module, "pack_left", dtype, TILE_ROWS, any_strides=False)
     for rows, vectors in _tile_sizes(shape):
         _write_tile(module, shape, rows, vectors)
     _write_multiply(module, shape, target)
@@ -109,7 +109,7 @@ def _smaller(a: Operand, b: Operand) -> Value:
     return intrinsic("smin", a, b)
 
 
-def _write_pack(module: Module, name: str, dtype: np.dtype, width: int) -> None:
+def _write_pack(module: Module, name: str, dtype: np.dtype, width: int, any_strides: bool) -> None:
     code = module.function(name, POINTER, INT, INT, INT, INT, POINTER, INT, INT)
     source, row_stride, column_stride, depth, columns, panels, first, end = code.args
     side = math.gcd(width, _BAND // 2)
@@ -125,6 +125,8 @@ def _write_pack(module: Module, name: str, dtype: np.dtype, width: int) -> None:
             with code.when(case), code.loop(top, bottom) as row:
                 values = origin.at(row.counter * row_stride, dtype).load(dtype, width, mask)
                 packed.at(row.counter * width, dtype).store(values)
+        if not any_strides:
+            return
         with code.when(~plain):
             with code.when(~whole), code.loop(top, bottom) as row:
                 packed.at(row.counter * width, dtype).store(code.value(0, dtype).spread(width))
@@ -200,10 +202,11 @@ def _write_tile(module: Module, shape: _Shape, rows: int, vectors: int) -> None:
                 sums[at] = intrinsic("fmuladd", factor, weight, sums[at])
 
     zeros = [code.value(0, dtype).spread(lanes)] * (size * ways)
-    bulk = depth & -_UNROLL
-    with code.loop(0, bulk, _UNROLL, [a, panel, upcoming, *zeros]) as main:
+    turns = _UNROLL if rows in (1, 4, TILE_ROWS) else 2  # the others are rare, and slow to compile
+    bulk = depth & -turns
+    with code.loop(0, bulk, turns, [a, panel, upcoming, *zeros]) as main:
         column, weights, ahead, *sums = main.carried
-        for turn in range(_UNROLL):
+        for turn in range(turns):
             add_products(sums, turn % ways * size, column, weights)
             weights = weights.at(panel_stride, dtype)
             column = opaque(column.at(depth_stride, dtype))

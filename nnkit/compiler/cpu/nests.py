@@ -30,7 +30,7 @@ from .ir import BYTE, Operand, Value, select
 from .machine import Target
 from .table import Call, Frame
 
-_LIGHT = 10  # a body of fewer values takes two vectors a turn, or it would wait on its own sums
+_LIGHT = 64  # a body of fewer values takes two vectors a turn, or it would wait on its own results
 _FAR = 16384  # bytes; a next step that lies further off would leave the cache before its use
 _AHEAD = 1024  # so this far on in the same step is fetched instead
 _INT32 = np.dtype("int32")
@@ -77,9 +77,7 @@ class NestEmitter:
         floats = [x.dtype for x in varying if x.dtype.kind == "f"]
         lanes = target.lanes(min(floats, default=FLOAT))
         extent = self.extents[-1]
-        light = len(varying) < _LIGHT and not any(
-            isinstance(x, Apply) and x.op.dear for x in varying
-        )
+        light = len(varying) < _LIGHT
         return 2 * lanes if light and isinstance(extent, int) and extent >= 2 * lanes else lanes
 
     def emit(self) -> None:
