@@ -13,9 +13,11 @@ from ..tensor import devices, nest
 from ..tensor.autograd import alias
 from ..tensor.core import BOOL, Tensor, TensorLike, as_tensor, wrap
 from ..tensor.dispatch import beside, composite
+from ..tensor.modes import modes
 from ..tensor.nest import Structure, outline
 
 Step: TypeAlias = Callable[[Any, Any], tuple[Any, Any]]
+_TRIAL_STEPS = 3  # enough to build layers and to find shapes
 
 
 @dataclass(slots=True)
@@ -171,7 +173,8 @@ def run_eagerly(scan: Scan) -> tuple[list[Tensor], list[Tensor], Structure]:
         return _run_no_steps(scan)
     carry = scan.init
     history: list[list[Tensor]] = []
-    for t in range(scan.length):
+    steps = min(scan.length, _TRIAL_STEPS) if modes.in_trial else scan.length
+    for t in range(steps):
         real = None if scan.mask is None else at_step(scan.mask, t, scan.time_axis)
         xs = [at_step(x, t, scan.time_axis) for x in scan.xs]
         carry, ys, structure = advance(scan, carry, xs, real)
@@ -184,6 +187,7 @@ def run_eagerly(scan: Scan) -> tuple[list[Tensor], list[Tensor], Structure]:
         history.append([kept_output(real, y, old) for y, old in zip(ys, previous, strict=True)])
     if scan.last_only:
         return carry, history[0], structure
+    history += history[-1:] * (scan.length - steps)
     return carry, stacked(history, scan.time_axis), structure
 
 

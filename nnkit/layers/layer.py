@@ -68,7 +68,8 @@ class Layer(Owner):
         refuse_taken_names(cls)
         super().__init_subclass__(**kwargs)
         inherited = cls._call_parameters
-        cls._call_parameters = calling.parameters_of(cls.call, inherited)
+        if "call" in vars(cls) or len(cls.__bases__) > 1:
+            cls._call_parameters = calling.parameters_of(cls.call, inherited)
         if "mask" in inherited.names - cls._call_parameters.names:
             # The parent honoured masks through an argument that it will no longer get.
             cls.supports_masking = vars(cls).get("supports_masking", False)
