@@ -64,7 +64,7 @@ class _Generator:
         self._write_copy_excerpts()
 
     def _write_pack(self) -> None:
-        frame = Frame(self.table, self.module.function("pack", POINTER))
+        frame = Frame(self.table, self.module.glue("pack", POINTER))
         part, parts = frame.read(Slot.PACKER), frame.read(Slot.PACKERS)
         for matrix, slot in self.table.weights.items():
             dtype, (depth, columns) = matrix.buffer.dtype, map(frame.size, matrix.shape)
@@ -80,7 +80,7 @@ class _Generator:
         self.run.reserve(self.excerpt_space, len(self.excerpts), INT)
 
     def _write_run(self) -> None:
-        self.run = code = self.module.function("run", POINTER)
+        self.run = code = self.module.glue("run", POINTER)
         top, self.excerpt_space = Frame(self.table, code), Value(code, "%excerpts", POINTER)
         code.call("copy_excerpts", [code.args[0], self.excerpt_space])
         first_turn, end_turn, first, end = (

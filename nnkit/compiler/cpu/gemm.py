@@ -148,7 +148,7 @@ def _write_pack(module: Module, name: str, dtype: np.dtype, width: int, any_stri
 
 
 def _write_pack_share(module: Module, width: int) -> None:
-    code = module.function("pack_share", POINTER, INT, INT, INT, INT, POINTER, INT, INT)
+    code = module.glue("pack_share", POINTER, INT, INT, INT, INT, POINTER, INT, INT)
     *args, share, shares = code.args
     count = (args[4] + (width - 1)) // width
     code.call("pack", [*args, count * share // shares, count * (share + 1) // shares])
@@ -392,7 +392,7 @@ def _multiply_here(code: Function, given: Operands) -> None:
 
 def _write_product(module: Module, shape: _Shape) -> None:
     """Split one side between threads, if any are to spare and the product is large."""
-    share, dtype = module.function("product_share", POINTER, INT), shape.dtype
+    share, dtype = module.glue("product_share", POINTER, INT), shape.dtype
     record, number = share.args
     *args, shares = (record.at(at, INT).load(x) for at, x in enumerate([*_OPERAND_TYPES, INT]))
     given = Operands(*args)
@@ -413,7 +413,7 @@ def _write_product(module: Module, shape: _Shape) -> None:
     )
     _multiply_here(share, own)
 
-    code = module.function("product", POINTER, INT, *_OPERAND_TYPES)
+    code = module.glue("product", POINTER, INT, *_OPERAND_TYPES)
     board, threads, *args = code.args
     rows, columns, depth = args[:3]
     work = intrinsic("smax", rows, FREE_ROWS) * columns * depth

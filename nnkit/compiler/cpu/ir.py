@@ -205,9 +205,10 @@ class Function:
         self.args = [Value(self, f"%a{at}", dtype) for at, dtype in enumerate(parameters)]
         self.stack: list[str] = []
         self.lines: list[str] = []
-        self.block = "entry"
+        self.block = self.latest_loop = "entry"
         self.count = 0
         self.result: Value | None = None
+        self.attributes = "nounwind"
 
     def fresh(self, prefix: str) -> str:
         self.count += 1
@@ -283,14 +284,26 @@ class Function:
         self.line(f"br {phis[0] < stop}, label %{body}, label %{after}")
         self.start_block(body)
         state = LoopState(phis[0], phis[1:])
+        self.latest_loop = head
         yield state
         nexts = [phis[0].instruction("add nsw", step), *state.carried]
         for at, (phi, first, last) in enumerate(zip(phis, firsts, nexts, strict=True)):
             edges = f"[{first.name}, %{entered}], [{last.name}, %{self.block}]"
             self.lines[place + at] = f"{phi.name} = phi {phi.type} {edges}"
+        if self.latest_loop != head:
+            self._hide_counter(phis[0], place, place + len(phis) - 1)
         self.line(f"br label %{head}")
         self.start_block(after)
         state.carried = phis[1:]
+
+    def _hide_counter(self, counter: Value, line: int, last_phi: int) -> None:
+        """For an outer loop. LLVM would spend a fifth of its time on stepping all the addresses
+        that depend on the counter, which saves next to nothing there."""
+        name, kind = counter.name, counter.type
+        self.lines[line] = self.lines[line].replace(name, f"{name}.phi", 1)
+        self.lines[last_phi] += (
+            f"\n{name}.copy = xor {kind} {name}.phi, 0\n{name} = freeze {kind} {name}.copy"
+        )
 
     @contextmanager
     def when(self, condition: Value, carried: list[Value] | None = None) -> Iterator[None]:
@@ -328,7 +341,7 @@ class Function:
 
     def text(self) -> str:
         kind, args = self.result.type if self.result else "void", ", ".join(map(str, self.args))
-        header = f"define {kind} @{self.name}({args}) nounwind {{"
+        header = f"define {kind} @{self.name}({args}) {self.attributes} {{"
         body = ["entry:", *self.stack, *self.lines, f"ret {self.result or kind}"]
         return "\n".join([header, *body, "}"])
 
@@ -342,6 +355,12 @@ class Module:
     def function(self, name: str, *parameters: np.dtype) -> Function:
         self.functions.append(Function(self, name, parameters))
         return self.functions[-1]
+
+    def glue(self, name: str, *parameters: np.dtype) -> Function:
+        """A function that does little but call others, and so is not worth optimising."""
+        code = self.function(name, *parameters)
+        code.attributes += " noinline optnone"
+        return code
 
     def without_duplicate(self, function: Function) -> Function:
         """The first of the finished functions given here that has this code. Only it is kept."""

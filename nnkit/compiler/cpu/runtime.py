@@ -116,7 +116,7 @@ def _take_a_share(code: Function, board: Value) -> Value:
 
 
 def _write_serve(module: Module) -> None:
-    code = module.function("serve", POINTER)
+    code = module.glue("serve", POINTER)
     (board,), patience = code.args, code.stack_space(1, INT)
     patience.store(code.value(_POLLS))
     _atomic("add", _field(board, _Board.POLLING), 1)
@@ -133,7 +133,7 @@ def _write_serve(module: Module) -> None:
 
 def _write_share_out(module: Module) -> None:
     """Call `function(argument, worker)` for each worker, and return when all are done."""
-    code = module.function("share_out", POINTER, POINTER, POINTER, INT)
+    code = module.glue("share_out", POINTER, POINTER, POINTER, INT)
     board, function, argument, workers = code.args
     helped = [code.value(False, BOOL)]
     with code.when(workers > 1, helped):
@@ -156,7 +156,7 @@ def _write_share_out(module: Module) -> None:
 
 def _write_launch(module: Module) -> None:
     """See `Crew.launch`. Its owner is the board."""
-    code, python = module.function("launch", POINTER, POINTER, INT), ctypes.pythonapi
+    code, python = module.glue("launch", POINTER, POINTER, INT), ctypes.pythonapi
     owner, arguments, _ = code.args
     board, header, span = interpreter.elements(owner), data_of(arguments, 0), data_of(arguments, 1)
     call = code.stack_space(Call.END, INT)
@@ -170,7 +170,7 @@ def _write_launch(module: Module) -> None:
     workers = _field(header, Header.WORKERS).load(INT)
     thread = call_c(code, python.PyEval_SaveThread, [], POINTER)
     for field, count in ((Header.PACK, packers), (Header.RUN, workers)):
-        share = module.function(f"{field.name.lower()}_share", POINTER, INT)
+        share = module.glue(f"{field.name.lower()}_share", POINTER, INT)
         tables = _field(share.args[0], Call.TABLES).load(POINTER)
         share.call("perform", [share.args[0], _field(tables, field).load(POINTER), share.args[1]])
         code.call("share_out", [board, code.address_of(share.name), call, count])

@@ -55,7 +55,7 @@ class _Code:
 
     def _compile(self) -> None:
         """With `measure(job)`: the number of elements, or -1 if `share` must not be given it."""
-        code = self._module.function("measure", POINTER)
+        code = self._module.glue("measure", POINTER)
         (job,), first = code.args, [code.value(True, BOOL), code.value(0)]
         with code.loop(0, job.at(_ROWS, INT).load(INT), 1, first) as loop:
             arrays, state = self._row(job, loop.counter), loop.carried[:]
