@@ -8,8 +8,7 @@ import numpy as np
 
 from .. import tensor as ops
 from ..compiler import jit
-from ..tensor.core import Tensor
-from ..tensor.dispatch import composite
+from ..tensor.core import INT, Tensor
 from ..tensor.indexing import positions
 from ..tensor.pointwise import NUMBERS, scalar
 from .items import feature_mean, real_values
@@ -220,18 +219,17 @@ def of_label(weights: Tensor, labels: Tensor, logits: Tensor) -> Tensor:
     return ops.sum(ops.where(is_label(labels, logits), weights, 0), -1) if weights.ndim else weights
 
 
-def _shifted(logits: Tensor) -> Tensor:
-    """log p = shifted - log Σ exp(shifted). Forming that for each class would cost one more pass
-    over them, both ways."""
-    return logits - ops.max(ops.stop_gradient(logits), -1, keepdims=True)
+def _peak(logits: Tensor) -> Tensor:
+    """Working from this, and not from a `log_softmax`, saves a pass over the classes each way."""
+    return ops.max(ops.stop_gradient(logits), -1, keepdims=True)
 
 
 @jit
-@composite  # most training steps run this, so its trace is one look-up
 def label_surprise(labels: Tensor, logits: Tensor) -> Tensor:
-    shifted = _shifted(logits)
-    picked = ops.sum(ops.where(is_label(labels, logits), shifted, 0), -1)
-    return ops.log(ops.sum(ops.exp(shifted), -1)) - picked
+    peak, places = _peak(logits), ops.expand_dims(ops.cast(labels, INT), -1)
+    places = ops.minimum(ops.maximum(places, 0), logits.shape[-1] - 1)  # bad ones may raise late
+    picked = ops.take_along_axis(logits, places, -1, wrap_negative=False) - peak
+    return ops.log(ops.sum(ops.exp(logits - peak), -1)) - ops.squeeze(picked, -1)
 
 
 @jit
@@ -244,7 +242,7 @@ def _focal_label_surprise(labels: Tensor, logits: Tensor, alpha: Tensor, gamma: 
 def _expected_surprise(y: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     if y.ndim < logits.ndim:
         y = ops.cast(is_label(y, logits), logits.dtype)
-    y, shifted = _smoothed(y, smoothing, logits.shape[-1]), _shifted(logits)
+    y, shifted = _smoothed(y, smoothing, logits.shape[-1]), logits - _peak(logits)
     normaliser = ops.log(ops.sum(ops.exp(shifted), -1))
     return ops.sum(_surprise(y, shifted), -1) + ops.sum(y, -1) * normaliser
 
