@@ -69,8 +69,8 @@ class Chain(NamedTuple):
             return (front._replace(offset=front.offset - ops.cast(own, np.float64)), tag), ()
 
         init = self._first_front(), self._zeros(INT)
-        (front, last), _ = self._scan(step, init, (self.potentials, path))
-        return _surprise_at_end(*front, self.end, last)
+        ((scores, offset, started), last), _ = self._scan(step, init, (self.potentials, path))
+        return _surprise_at_end(scores, offset, started, self.end, last)
 
     def best_path(self) -> tuple[Tensor, Tensor]:
         """Viterbi's (batch, time) tags, 0 for padding, and their (batch,) scores."""

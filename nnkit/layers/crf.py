@@ -97,6 +97,8 @@ class CRF(Layer):
         potentials = with_mask(zero_padding(inputs), None)
         if self.use_kernel:
             potentials = activated(potentials, self.kernel, self.bias, activations.linear)
+        start: Tensor
+        end: Tensor
         if self.use_boundary:
             start, end = self.start, self.end
         else:

@@ -82,8 +82,10 @@ def balanced_crossentropy(
     logits = binary_logits(y_pred, from_logits)
     weights, drawn = _balanced(targets == 1, sampled)
     constant = functools.partial(Tensor, device=y.device)
-    pair = [constant(weight, y.dtype) for weight in weights]
-    return _weighted_surprise(y, logits, *pair, None if drawn is None else constant(drawn))
+    of_one, of_zero = (constant(weight, y.dtype) for weight in weights)
+    return _weighted_surprise(
+        y, logits, of_one, of_zero, None if drawn is None else constant(drawn)
+    )
 
 
 def _balanced(ones: np.ndarray, sampled: bool) -> tuple[list[float], np.ndarray | None]:
