@@ -267,6 +267,10 @@ class Function:
         """Set `size` bytes to zero."""
         self.call("llvm.memset.p0.i64", [start, self.value(0, BYTE), size, self.value(0, BOOL)])
 
+    def keep_order(self) -> None:
+        """No instruction moves across this point, so no load takes a register before its time."""
+        self.line('call void asm sideeffect "", "~{memory}"()')
+
     def start_block(self, label: str) -> None:
         self.block = label
         self.line(f"{label}:")

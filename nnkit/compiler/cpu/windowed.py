@@ -162,6 +162,7 @@ def _library(target: Target, dtype: np.dtype, columns: int, by_channel: bool) ->
                     factors = [place.load(dtype).spread(lanes)] * len(starts)
                 pairs = zip(factors, weights, strict=True)
                 sums += [intrinsic("fmuladd", *pair, next(earlier)) for pair in pairs]
+                code.keep_order()  # a tile may have no register to spare
             term.carried = sums
         sums = term.carried
         lines = [out.at(out_rows.at(n, INT).load(INT), dtype) for n in numbers]
