@@ -183,7 +183,7 @@ def _patches(
 
 
 def padding_pairs(
-    name: str, lengths: Sequence[int], slides: list[Slide], padding: Padding
+    name: str, lengths: Sequence[int], slides: Sequence[Slide], padding: Padding
 ) -> list[Sequence[int]]:
     if padding == "valid":
         return [(0, 0)] * len(slides)

@@ -7,8 +7,8 @@ cache. It also gives every thread work, even at batch 1.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
 
 from ... import tensor as ops
 from ...compiler import jit
@@ -22,7 +22,8 @@ _BAND = 1 << 17
 _conv = jit(conv)
 
 
-def window_elements(shape: Sequence[int], slides: Sequence[Slide]) -> int:
+@functools.lru_cache(1024)
+def window_elements(shape: tuple[int, ...], slides: tuple[Slide, ...]) -> int:
     """About how many elements the windows of one row of an input of `shape` have."""
     return (
         math.prod(shape[1:])
@@ -31,7 +32,7 @@ def window_elements(shape: Sequence[int], slides: Sequence[Slide]) -> int:
     )
 
 
-def conv_in_bands(x: Tensor, kernel: Tensor, slides: list[Slide], padding: Padding) -> Tensor:
+def conv_in_bands(x: Tensor, kernel: Tensor, slides: tuple[Slide, ...], padding: Padding) -> Tensor:
     """`conv`, with the first axis of `slides` cut up."""
     (before, after), *other_pads = padding_pairs("conv", x.shape[1:-1], slides, padding)
     first, length = slides[0], x.shape[1]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -55,7 +55,7 @@ class SpatialLayer(Layer):
         if (
             not isinstance(shape, (tuple, list))
             or len(shape) != self.rank + 2
-            or not isinstance(found := self._channels_in(shape), numbers.Integral)
+            or not isinstance(found := self._channels_in(shape), (int, np.integer))
             or channels not in (None, found)
         ):
             names = ["batch", *_AXIS_NAMES[self.rank]]
@@ -66,6 +66,8 @@ class SpatialLayer(Layer):
         return shape[1 if self._channels_first else -1]
 
     def _require_sizes(self, shape: Sequence[Any], least: Sequence[int]) -> None:
+        if not any(map(operator.lt, shape[self._axes[0] :], least)):
+            return
         for name, axis, size in zip(_AXIS_NAMES[self.rank], self._axes, least, strict=True):
             if shape[axis] < size:
                 raise ValueError(
@@ -98,13 +100,16 @@ class SpatialLayer(Layer):
 class LocalLayer(SpatialLayer):
     """Each output comes from the inputs near one position.
 
-    Subclasses give `_geometry` and `_transform`, and get their checks and masking from those.
+    Subclasses give a geometry and `_transform`, and get their checks and masking from those.
     """
 
-    _geometry: Sequence[Geometry]
     _channels: int | None = None  # if the weights fix them
     _neutral: ClassVar[float] = False  # what the layer pads with; a zero that widens no dtype
     _needs_floats: ClassVar[bool] = True
+
+    def _set_geometry(self, axes: Iterable[Geometry]) -> None:
+        self._geometry = tuple(axes)
+        self._least_sizes = tuple(axis.least_size for axis in self._geometry)
 
     def _transform(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -119,7 +124,7 @@ class LocalLayer(SpatialLayer):
         if self._needs_floats:
             x = self._as_floats(x)
         if mask is None:
-            self._require_sizes(x.shape, [axis.least_size for axis in self._geometry])
+            self._require_sizes(x.shape, self._least_sizes)
             return self._transform(x)
         return sequences.over_real_steps(
             self._transform_padded, x, mask.numpy(), self._geometry[0], self._neutral

@@ -66,8 +66,8 @@ class Convolution(LocalLayer):
         self.padding = checked_choice(self, "padding", padding, ["valid", "same", *causal])
         self.activation = activations.get(activation)
         self.use_bias = use_bias
-        self._slides = list(map(Slide, self.kernel_size, self.strides, self.dilation_rate))
-        self._geometry = [geometry.sliding(slide, self.padding) for slide in self._slides]
+        self._slides = tuple(map(Slide, self.kernel_size, self.strides, self.dilation_rate))
+        self._set_geometry(geometry.sliding(slide, self.padding) for slide in self._slides)
 
     def _refuse_dilated_strides(self) -> None:
         if max(self.strides) > 1 and max(self.dilation_rate) > 1:
@@ -275,7 +275,7 @@ class ConvTranspose(Convolution):
                 )
         self.output_padding = output_padding
         axes = zip(self._slides, output_padding or [None] * self.rank, strict=True)
-        self._geometry = [geometry.spreading(slide, self.padding, more) for slide, more in axes]
+        self._set_geometry(geometry.spreading(slide, self.padding, more) for slide, more in axes)
         self._configure("kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
         self._configure("bias", bias_initializer, bias_regularizer, bias_constraint)
 

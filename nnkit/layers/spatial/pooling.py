@@ -36,7 +36,7 @@ class Pooling(LocalLayer):
         self.strides = checked_sizes(self, "strides", strides, self.rank)
         self.padding = checked_choice(self, "padding", padding, ("valid", "same"))
         slides = map(Slide, self.pool_size, self.strides)
-        self._geometry = [geometry.sliding(slide, self.padding) for slide in slides]
+        self._set_geometry(geometry.sliding(slide, self.padding) for slide in slides)
 
     def _transform(self, x: Tensor) -> Tensor:
         pool = type(self)._pool

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,7 @@ class UpSampling(LocalLayer):
         super().__init__(data_format, **options)
         self._factors = sizes = checked_sizes(self, "size", size, self.rank)
         self.size = sizes[0] if self.rank == 1 else sizes
-        self._geometry = [Geometry(up=factor) for factor in sizes]
+        self._set_geometry(Geometry(up=factor) for factor in sizes)
 
     def _transform(self, x: Tensor) -> Tensor:
         return _resized(enlarged, x, self._factors, 1 if self._channels_first else None)
@@ -80,13 +81,18 @@ class UpSampling3D(UpSampling):
 
 
 def _interpolated(x: Tensor, factor: int, axis: int) -> Tensor:
-    size = x.shape[axis]
+    parts = _neighbours(x.shape[axis], factor, x.ndim - 1 - axis, x.dtype)
+    return _blended(x, axis, *[Tensor(part, device=x.device) for part in parts])
+
+
+@functools.lru_cache(64)
+def _neighbours(size: int, factor: int, later_axes: int, dtype: np.dtype) -> tuple[np.ndarray, ...]:
+    """For each new pixel: the old ones below and above it, and the share of the latter."""
     centres = np.clip((np.arange(size * factor) + 0.5) / factor - 0.5, 0, size - 1)
     below, above = np.floor(centres).astype(int), np.ceil(centres).astype(int)
     # A pixel hit exactly is both neighbours. A share of 0 would turn infinity into NaN.
-    share = np.where(below == above, 0.5, centres - below).astype(x.dtype)
-    share = np.expand_dims(share, tuple(range(1, x.ndim - axis)))
-    return _blended(x, axis, *[Tensor(part, device=x.device) for part in (below, above, share)])
+    share = np.where(below == above, 0.5, centres - below).astype(dtype)
+    return below, above, share.reshape(-1, *[1] * later_axes)
 
 
 @jit
@@ -113,7 +119,7 @@ class ZeroPadding(Margins):
     def __init__(self, padding: Any = 1, data_format: str | None = None, **options: Any) -> None:
         super().__init__(data_format, **options)
         self.padding = self._checked_margins("padding", padding)
-        self._geometry = [Geometry(extra=sum(pair), takes_empty=True) for pair in self._margins]
+        self._set_geometry(Geometry(extra=sum(pair), takes_empty=True) for pair in self._margins)
 
     def _transform(self, x: Tensor) -> Tensor:
         return _resized(padded, x, self._margins, (0, 0) if self._channels_first else None)
@@ -147,7 +153,7 @@ class Cropping(Margins):
     def __init__(self, cropping: Any = 1, data_format: str | None = None, **options: Any) -> None:
         super().__init__(data_format, **options)
         self.cropping = self._checked_margins("cropping", cropping)
-        self._geometry = [Geometry(extra=-sum(pair)) for pair in self._margins]
+        self._set_geometry(Geometry(extra=-sum(pair)) for pair in self._margins)
 
     def _transform(self, x: Tensor) -> Tensor:
         for axis, (before, after) in zip(self._axes, self._margins, strict=True):

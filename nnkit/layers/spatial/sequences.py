@@ -8,7 +8,7 @@ alone, on the host; steps that are already in place are not moved.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,11 +30,11 @@ def output_mask(mask: Mask, geometry: Geometry) -> Mask:
     lengths = mask.sum(1)
     counts = geometry.output_size(lengths)
     size = geometry.output_size(_working_size(mask, geometry))
-    if np.array_equal(mask, _runs(0, lengths, mask.shape[1])):
-        return _runs(0, counts, size)
+    if np.array_equal(mask, _leading(lengths, mask.shape[1])):
+        return _leading(counts, size)
     padding_so_far = np.zeros(mask.shape, int)  # before each row's first, second... real step
-    padding_so_far[_runs(0, lengths, mask.shape[1])] = np.cumsum(~mask, 1)[mask]
-    rows, outputs = np.nonzero(_runs(0, counts, size))
+    padding_so_far[_leading(lengths, mask.shape[1])] = np.cumsum(~mask, 1)[mask]
+    rows, outputs = np.nonzero(_leading(counts, size))
     inputs = np.minimum(outputs * geometry.down // geometry.up, lengths[rows] - 1)
     result = np.zeros((len(mask), size), bool)
     result[rows, outputs + padding_so_far[rows, inputs] * geometry.up // geometry.down] = True
@@ -77,8 +77,12 @@ def _working_size(mask: Mask, geometry: Geometry) -> int:
     return max(mask.shape[1], geometry.least_size)
 
 
-def _runs(starts: Any, lengths: np.ndarray, size: int) -> Mask:
-    steps = np.arange(size) - np.reshape(starts, (-1, 1))
+def _leading(lengths: np.ndarray, size: int) -> Mask:
+    return np.arange(size) < lengths[:, None]
+
+
+def _runs(starts: np.ndarray, lengths: np.ndarray, size: int) -> Mask:
+    steps = np.arange(size) - starts[:, None]
     return (steps >= 0) & (steps < lengths[:, None])
 
 
