@@ -283,7 +283,9 @@ class _Writer:
             home = base.__module__
             if (home in _ABSTRACT or home.startswith("nnkit.tensor")) and _is_resident(base):
                 continue
-            if any(isinstance(entry, _NATIVE) for entry in vars(base).values()):
+            if any(
+                isinstance(x, _NATIVE) and x is not object.__hash__ for x in vars(base).values()
+            ):
                 raise Unguardable(base.__qualname__)
             is_ours = home.startswith("nnkit.") and _is_resident(base)
             entries = self._local(f"{self._constant(base)}.__dict__")

@@ -489,3 +489,18 @@ def test_a_scan_that_ends_early_is_reused_until_its_condition_changes(traces):
     assert is_reused(counts, traces) and counts() == [[20], [20]]
     limit[0] = 7
     assert counts() == [[7], [7]]
+
+
+def test_a_step_that_calls_a_cell_within_a_layer_is_reused(traces):
+    class Looping(layers.Layer):
+        def build(self, input_shape):
+            self.cell = recurrent.SimpleRNNCell(3)
+            self.cell.build((None, 3))
+
+        def call(self, xs):
+            return nk.scan(lambda h, x: self.cell(x, h)[::-1], [nk.zeros((2, 3))], xs)[1]
+
+    layer = Looping()
+    assert is_reused(lambda: layer(XS), traces)
+    layer.cell.activation = nk.zeros_like
+    assert not layer(XS).numpy().any()
