@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.lib.stride_tricks import sliding_window_view
 
 import nnkit as nk
 from nnkit import attention, layers, losses, optim, recurrent
@@ -72,10 +73,11 @@ def compose(
     """For places in `digits`, (n, count): n images with those side by side, and their captions."""
     (_, height, width), (rows, count) = digits.images.shape, chosen.shape
     images = np.zeros((rows, height + SLACK, count * width + SLACK), np.uint8)
-    for (row, place), digit in np.ndenumerate(chosen):
-        top, left = rng.integers(SLACK + 1, size=2) + (0, place * width)
-        patch = images[row, top : top + height, left : left + width]
-        np.maximum(patch, digits.images[digit], out=patch)
+    shifts = rng.integers(SLACK + 1, size=(rows, count, 2))
+    patches = sliding_window_view(images, (height, width), (1, 2), writeable=True)
+    for place, (top, left) in enumerate(shifts.transpose(1, 2, 0)):
+        at = np.arange(rows), top, left + place * width
+        patches[at] = np.maximum(patches[at], digits.images[chosen[:, place]])
     captions = [" ".join(NAMES[label] for label in row) for row in digits.labels[chosen]]
     return images / np.float32(255), captions
 

@@ -76,6 +76,7 @@ class MeanCovarianceRBM(ContrastiveModel):
     def covariance_logits(self, responses: nk.Tensor) -> nk.Tensor:
         return self.covariance_bias + (responses * responses) @ self.pooling / 2
 
+    @nk.jit
     def call(self, v: nk.Tensor) -> nk.Tensor:
         u = v * nk.rsqrt(nk.mean(v * v, axis=-1, keepdims=True) + SOFTENING)
         covariance = nk.sum(nk.softplus(self.covariance_logits(u @ self.filters)), axis=-1)
@@ -95,7 +96,7 @@ class MeanCovarianceRBM(ContrastiveModel):
 
     def advance_chains(self) -> None:
         self.chains, accepted = hamiltonian.transition(
-            nk.jit(self.call), self.slope, self.chains, self.step_size, LEAPS
+            self.call, self.slope, self.chains, self.step_size, LEAPS
         )
         self.acceptance.update_state(accepted)
         self.step_size *= 1.02 if nk.mean(accepted).item() > TARGET_ACCEPTANCE else 0.98

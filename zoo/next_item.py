@@ -39,6 +39,8 @@ LEARNING_RATE = 0.01
 NEGATIVES = 512  # the films that stand in for all others in a training step's softmax
 TOP = 10
 
+Films = tuple[nk.Tensor, nk.Tensor]  # vectors and biases
+
 
 class FilmRecommender(nk.Model):
     """Film ids (batch, time) and elapsed times (batch, time, 1) to a query (batch, time, units).
@@ -82,11 +84,17 @@ class FilmRecommender(nk.Model):
         """A sampled softmax: the true film is class 0, and the others are drawn uniformly."""
         films = self.vectors.input_dim
         drawn = nk.random.randint((NEGATIVES,), 0, films)
-        true = nk.sum(y_pred * self.vectors(y), axis=-1, keepdims=True) + self.biases(y)
-        others = self.scores(y_pred, drawn) + math.log(films / NEGATIVES)
-        others = nk.where(y[..., None] == drawn, -1e9, others)
-        logits = nk.concatenate([true, others], axis=-1)
+        true = self.vectors(y), self.biases(y)
+        others = self.vectors(drawn), self.biases(drawn)[:, 0] + math.log(films / NEGATIVES)
+        logits = contest(y_pred, true, others, y[..., None] == drawn)
         return super().compute_loss(x, y * 0, logits, sample_weight, training)
+
+
+@nk.jit
+def contest(queries: nk.Tensor, true: Films, others: Films, is_true: nk.Tensor) -> nk.Tensor:
+    """(batch, time, 1 + n): the score of each step's true film, then those of n others."""
+    first = nk.sum(queries * true[0], axis=-1, keepdims=True) + true[1]
+    return nk.concatenate([first, nk.where(is_true, -1e9, queries @ others[0].T + others[1])], -1)
 
 
 def build_model(films: int, cell: str = "time-gated GRU", units: int = UNITS) -> FilmRecommender:
