@@ -35,7 +35,7 @@ def _collect(nested: Any, found: list[Any]) -> Structure:
     else:
         found.append(nested)
         return _LEAF
-    children = []
+    children: list[Structure] = []
     for item in items:
         if type(item) is Tensor:  # as most are
             found.append(item)
@@ -76,11 +76,10 @@ def _build(structure: Structure, items: Iterator[Any]) -> Any:
 
 
 def map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
-    kind = type(nested)
-    if kind is Tensor or not isinstance(nested, _NESTED):
+    if type(nested) is Tensor or not isinstance(nested, _NESTED):
         return function(nested)
-    if kind is list or kind is tuple:
-        return kind([map_leaves(function, item) for item in nested])
+    if type(nested) is list or type(nested) is tuple:
+        return type(nested)([map_leaves(function, item) for item in nested])
     found, structure = flatten(nested)
     return rebuild(structure, map(function, found))
 

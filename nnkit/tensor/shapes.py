@@ -72,7 +72,7 @@ def _broadcast(xp: Any, x: Any, shape: Shape) -> Any:
     if xp is not np or x.size != 1 or x.ndim > len(shape) or -1 in shape:
         return xp.broadcast_to(x, shape)
     view = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

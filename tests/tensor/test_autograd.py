@@ -74,6 +74,21 @@ def test_several_outputs_with_weights():
     assert g.tolist() == [102, 140]
 
 
+def test_one_output_named_twice_has_the_sum_of_its_weights():
+    x, weights = leaf([1, 2]), leaf([3, 4])
+    y = x * x
+    with nk.no_grad():
+        (g,) = nk.grad([y, y], x, create_graph=True, grad_outputs=[weights, weights])
+    assert g.tolist() == [12, 32] and nk.grad(g.sum(), weights)[0].tolist() == [4, 8]
+
+
+def test_gradients_at_the_outputs_of_a_compiled_call():
+    x = leaf(3)
+    a, b = nk.jit(lambda x: (x * x, x * x * x))(x)
+    only = nk.jit(lambda x: (x > 0, x * x))(a)[1]
+    assert [g.item() for g in nk.grad(only * b, [only, a, b, x])] == [27, 486, 81, 7 * 3**6]
+
+
 def test_grad_accumulates_until_cleared():
     x = leaf([1, 2])
     for expected in ([2, 4], [4, 8]):

@@ -116,3 +116,14 @@ def test_where_on_whole_rows_of_a_large_array(rows, share):
     assert_allclose(x.numpy(), values)
     given = RNG.normal(size=y.shape)
     assert_allclose(nk.grad(y, [x], grad_outputs=given)[0], given * chosen)
+
+
+def test_one_number_is_broadcast_as_numpy_does():
+    for source in (np.array(2.5), np.arange(9).reshape(3, 3)[1:2, 2:], np.ones(1, bool)):
+        for shape in [(1, 1), (4, 3), (2, 0, 3)]:
+            found = nk.broadcast_to(source, shape).data
+            np.testing.assert_array_equal(found, np.broadcast_to(source, shape), strict=True)
+            assert not found.flags.writeable
+    for source, shape in [(np.array(1), (-1,)), (np.array(1), (2, -2)), (np.ones((1, 1)), (3,))]:
+        with pytest.raises(ValueError):
+            nk.broadcast_to(source, shape)

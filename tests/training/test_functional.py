@@ -400,3 +400,19 @@ def test_a_declared_input_tells_a_list_of_sequences_from_several_inputs():
     rows = [np.full((3, 2), n) for n in range(3)]
     assert model.predict(rows, verbose=0)[:, 0].tolist() == [0, 1, 2]
     assert model.predict_on_batch(rows)[:, 0].tolist() == [0, 1, 2]
+
+
+def test_finding_the_shapes_of_a_long_scan_takes_a_few_steps():
+    taken = []
+
+    def step(total, x):
+        taken.append(x.shape)
+        return total + x, total
+
+    def running_sums(x):
+        return nk.scan(step, x[:, 0] * 0, nk.swapaxes(x, 0, 1))[1].transpose(1, 0, 2)
+
+    x = nk.Input((200, 1))
+    model = nk.Model(x, layers.Lambda(running_sums)(x))
+    assert model.output.shape == (None, 200, 1) and len(taken) < 20
+    assert_array_equal(model(np.ones((1, 200, 1)))[0, :, 0], np.arange(200))
