@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from .. import tensor as ops
@@ -84,22 +86,28 @@ class BatchNormTransform(Transform):
         """Take in the statistics that normalised each row at each real step that `counts`."""
         if not counts.any():
             return
-        slots = ops.where(
-            counts, n[:, None], self.steps
-        )  # one more, for the rows that do not count
-        totals, *sums = (
-            ops.scatter(slots, x, (self.steps + 1, x.shape[1]))[:-1]
-            for x in (ops.cast(counts, self.dtype), *used)
-        )
-        check_finite(f"the variance of the batch in {self!r}", sums[1])
-        if not ops.all(ops.isfinite(sums[1])):
-            return
-        for table, total in zip(self.moving, sums, strict=True):
-            table.assign(_moved(table, total, totals, self.momentum))
-        self.reached.assign(ops.maximum(self.reached, ops.max(n[counts[:, 0]])))
+        kept = *self.moving, self.reached
+        with ops.no_grad():
+            largest, *moved = _moved(n, counts, used, kept, self.momentum)
+        check_finite(f"the variance of the batch in {self!r}", largest)
+        if math.isfinite(largest.item()):
+            for weight, values in zip(kept, moved, strict=True):
+                weight.assign(values)
 
 
 @jit
-def _moved(table: Tensor, sums: Tensor, counts: Tensor, momentum: float) -> Tensor:
-    """Each row of `table` goes towards its mean. One with a count of 0 stays."""
-    return table + (1 - momentum) * ((sums - counts * table) / ops.maximum(counts, 1))
+def _moved(
+    n: Tensor, counts: Tensor, used: Sequence[Tensor], kept: Sequence[Tensor], momentum: float
+) -> list[Tensor]:
+    """The largest sum of variances, to be checked; the new tables; and the last n reached."""
+    (*tables, reached), steps = kept, len(kept[0])
+    totals, *sums = (
+        ops.scatter(n[:, None], ops.where(counts, x, 0), (steps, x.shape[1]))
+        for x in (ops.cast(counts, reached.dtype), *used)
+    )
+    moved = [
+        table + (1 - momentum) * ((total - totals * table) / ops.maximum(totals, 1))
+        for table, total in zip(tables, sums, strict=True)
+    ]
+    last = ops.cast(ops.max(ops.where(counts[:, 0], n, 0)), reached.dtype)
+    return [ops.max(sums[1]), *moved, ops.maximum(reached, last)]

@@ -217,6 +217,14 @@ def test_batch_norm_predicts_what_it_did_in_training_and_freezes():
         layer(x, training=True)
 
 
+def test_batch_norm_keeps_its_statistics_when_the_batch_holds_nan():
+    layer, x = decoder(get("batch_norm", momentum=0.0)), np.array(normal(8, 6, 2))
+    layer(x, training=True)
+    before, x[3, 4] = layer.get_weights(), np.nan
+    layer(x, training=True)
+    assert all(map(np.array_equal, layer.get_weights(), before))
+
+
 def test_labels_are_replaced_at_the_rate_and_train_the_readout():
     transform = get("lm", classes=CLASSES, droplm=0.25, dtype="float64")
     cell = TransformCell(recurrent.GRUCell(3, dtype="float64"), transform)
