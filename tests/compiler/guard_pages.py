@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import nnkit as nk
-from nnkit.compiler.cpu import executable, layout, memory
+from nnkit.compiler.cpu import executable, layout, memory, sharing
 from tests.compiler.random_steps import RandomStep
 from tests.compiler.random_windows import RandomWindows
 
@@ -62,7 +62,7 @@ def guard_everything(side):
         return original(self, list(map(moved, given)), *args)
 
     memory.allocator, memory.Arena, executable.Executable.call = allocator, Arena, call
-    layout._WORTH_A_THREAD = 1e-15
+    layout._WORTH_A_THREAD, sharing.SHARE = 1e-15, 1
 
 
 def wild_indices():

@@ -1,7 +1,7 @@
 """The processors and piece sizes that compiled code is tried with."""
 
 from nnkit.compiler import scheduling
-from nnkit.compiler.cpu import binding, layout, machine
+from nnkit.compiler.cpu import binding, layout, machine, sharing
 
 HOST = machine.host()
 TARGETS = {
@@ -19,6 +19,7 @@ THREADS = [1, 2, 5]
 
 def use_threads_for_any_work(monkeypatch):
     monkeypatch.setattr(layout, "_WORTH_A_THREAD", 1e-15)
+    monkeypatch.setattr(sharing, "SHARE", 1)
     monkeypatch.setattr(layout, "_PACKING_WORTH_THREADS", 0)
 
 

@@ -190,6 +190,26 @@ def test_threads_split_the_products_of_a_small_batch(batch, tiny_pieces):
         np.testing.assert_allclose(ours, theirs, atol=1e-11)
 
 
+@pytest.mark.parametrize("shape", [(300, 333), (7, 50, 301)])
+def test_threads_share_the_kernels_of_rows_that_mix_and_change_no_bit(shape, monkeypatch):
+    @nk.jit
+    def standardised(x):
+        centred = x - x.mean(0)
+        return nk.cumsum(centred / nk.sqrt(nk.mean(centred * centred, 0)), 1)
+
+    def results(count):
+        nk.set_num_threads(count)
+        y = standardised(x)
+        return y.numpy(), nk.grad(y, x, grad_outputs=x.numpy())[0].numpy()
+
+    x, woken = nk.Tensor(np.random.default_rng(0).normal(size=shape), requires_grad=True), []
+    alone, wake = results(1), runtime.crew().wake
+    monkeypatch.setattr(runtime.crew(), "wake", lambda count: (woken.append(count), wake(count)))
+    assert all(map(np.array_equal, results(3), alone)) and woken == [2, 2]
+    with nk.eager():
+        np.testing.assert_allclose(alone, results(1), atol=1e-10)
+
+
 @pytest.mark.parametrize("shape", [(700, 200), (50, 40, 9, 8)])
 def test_a_large_embedding_gradient_has_numpys_bits(shape):
     rng = np.random.default_rng(0)

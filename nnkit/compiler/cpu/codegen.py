@@ -31,9 +31,9 @@ from ..program import (
     is_weight,
 )
 from ..rows import has_rows
-from . import gemm
+from . import gemm, sharing
 from .columns import ColumnFoldEmitter, folds_columns
-from .ir import POINTER, Module, Operand, Value, intrinsic, select
+from .ir import POINTER, Function, Module, Operand, Value, intrinsic, select
 from .machine import Target
 from .margins import MarginsEmitter
 from .nests import BatchedProductEmitter, NestEmitter
@@ -153,29 +153,33 @@ class _Generator:
 
     def _tasks(self, tasks: Sequence[Task], frame: Frame, chunk: _Chunk | None = None) -> None:
         for task in tasks:
-            extras: list[Operand] = []
+            args = [self.excerpt_space.at(len(self.excerpts), INT), *frame.place]
             if not isinstance(task, Nest):
-                extras = [self._height(task.a, frame, chunk), self.continues_sums.astype(INT)]
-            self._task(task, [*frame.place, *extras])
+                args += [self._height(task.a, frame, chunk), self.continues_sums.astype(INT)]
+            function = self._task(task)
+            if isinstance(task, Nest) and sharing.shared_loop(self.program, task) is not None:
+                sharing.call_shared(frame, task, function, args)
+            else:
+                self.run.call(function.name, args)
 
-    def _task(self, task: Task, args: list[Operand]) -> None:
-        code = self.module.function(
-            f"task{len(self.module.functions)}", POINTER, *[INT] * len(args)
-        )
-        count = len(Place._fields)
+    def _task(self, task: Task) -> Function:
+        """It takes its excerpt and its place. A product or a shared nest takes two more numbers."""
+        loop, count = sharing.shared_loop(self.program, task), len(Place._fields)
+        numbers = count if isinstance(task, Nest) and loop is None else count + 2
+        code = self.module.function(f"task{len(self.module.functions)}", POINTER, *[INT] * numbers)
         place, extras = code.args[1 : 1 + count], code.args[1 + count :]
         frame = ExcerptFrame(self.table, code, Place(*place))
         if isinstance(task, Nest):
             by_columns = not self.program.timed and folds_columns(task)
             emitter = ColumnFoldEmitter if by_columns else _EMITTERS[type(task)]
-            emitter(task, frame, self.target).emit()
+            spans = {} if loop is None else {loop: sharing.own_span(frame, task, loop, *extras)}
+            emitter(task, frame, self.target).emit(spans)
         elif isinstance(task, Product):
             self._product(task, frame, extras[0])
         else:
             self._outer_sum(task, frame, *extras)
-        excerpt = self.excerpt_space.at(len(self.excerpts), INT)
         self.excerpts += frame.slots
-        self.run.call(self.module.without_duplicate(code).name, [excerpt, *args])
+        return self.module.without_duplicate(code)
 
     def _height(self, buffer: Buffer, frame: Frame, chunk: _Chunk | None) -> Operand:
         """Of a buffer as a matrix, at one step or at all of a chunk's."""

@@ -425,8 +425,7 @@ def _write_product(module: Module, shape: _Shape) -> None:
         record = code.stack_space(len(args) + 1, INT)
         for at, value in enumerate([*args, shares]):
             record.at(at, INT).store(value)
-        share_out = code.address_of(runtime.library().addresses["share_out"])
-        code.call(share_out, [board, code.address_of(share.name), record, shares])
+        runtime.share_out(board, share, record, shares)
 
 
 def call(frame: Frame, target: Target, dtype: np.dtype, name: str, *args: Operand) -> None:

@@ -9,7 +9,7 @@ from ...tensor.op import Shape
 from ..graph import Dim
 from ..program import Apply, BatchedProduct, Buffer, Nest, OuterSum, Role, Task, WindowedProduct
 from ..rows import has_rows
-from . import gemm, memory, windowed
+from . import gemm, memory, sharing, windowed
 from .machine import Target
 from .table import Slot, Table, has_row_stride
 
@@ -91,12 +91,9 @@ class Layout:
         return self._count(task.a.shape) * self.value(task.b.shape[-1]) * _MULTIPLY_ADD
 
     def _threads_should_share_products(self, rows: int) -> bool:
-        """Instead of the rows. The nests then run on one thread."""
+        """Instead of the rows. The nests then run on one thread, but for those of `sharing`."""
         program = self.program
-        if rows == 1 and any(
-            isinstance(task, BatchedProduct) and self._count(task.extents[-3:]) >= 2 * gemm.SHARE
-            for task in program.tasks
-        ):
+        if rows == 1 and any(map(self._is_large_and_shared, program.tasks)):
             return True
         if not self._has_large_products(program.tasks if rows == 1 else program.loop):
             return False
@@ -115,6 +112,12 @@ class Layout:
         )
         nests = sum(self._seconds(task) for task in program.tasks if isinstance(task, Nest))
         return (repeated - moved / 2) * _ELEMENT_MOVE > nests
+
+    def _is_large_and_shared(self, task: Task) -> bool:
+        if isinstance(task, BatchedProduct):
+            return self._count(task.extents[-3:]) >= 2 * gemm.SHARE
+        shared = sharing.shared_loop(self.program, task) is not None
+        return shared and isinstance(task, Nest) and self._count(task.extents) >= 2 * sharing.SHARE
 
     def _has_large_products(self, tasks: list[Task]) -> bool:
         for task in tasks:

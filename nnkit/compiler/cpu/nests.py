@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,13 +81,14 @@ class NestEmitter:
         light = len(varying) < _LIGHT
         return 2 * lanes if light and isinstance(extent, int) and extent >= 2 * lanes else lanes
 
-    def emit(self) -> None:
+    def emit(self, narrowed: Mapping[int, tuple[Value, Value]]) -> None:
+        """The `narrowed` loops start and stop where that says."""
         for part in [*self.nest.values, *self.nest.stores]:
             if isinstance(part, (Load, Store)):
                 key = part.buffer, isinstance(part, Store)
                 if key not in self.origins:
                     self.origins[key] = self.frame.origin(*key), self.frame.strides(part.buffer)
-        self.spans = [self.frame.span(extent) for extent in self.extents]
+        self.spans = [narrowed.get(at) or self.frame.span(n) for at, n in enumerate(self.extents)]
         for size in _open_sizes(self.nest):
             self.values[size] = self.frame.size(size)
         self._outer_loops(0)

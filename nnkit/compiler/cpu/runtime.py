@@ -154,6 +154,13 @@ def _write_share_out(module: Module) -> None:
         _atomic("xchg", _field(board, _Board.TAKEN), 0)
 
 
+def share_out(board: Value, function: Function, argument: Value, workers: Value) -> None:
+    """Generate a call of the routine above, for a function of the caller's module."""
+    code = board.code
+    routine = code.address_of(library().addresses["share_out"])
+    code.call(routine, [board, code.address_of(function.name), argument, workers])
+
+
 def _write_launch(module: Module) -> None:
     """See `Crew.launch`. Its owner is the board."""
     code, python = module.glue("launch", POINTER, POINTER, INT), ctypes.pythonapi
