@@ -5,7 +5,7 @@ Run as they stand, they would load and store each total at every turn, and wait 
 
 from __future__ import annotations
 
-from ..program import Axis, Expr, Load, Nest, axes_of
+from ..program import Axis, Expr, Load, Nest, Store, axes_of
 from .ir import Value, intrinsic
 from .nests import NestEmitter, combined
 
@@ -14,7 +14,7 @@ _LINES = 16  # folded in registers; so few are all still in the cache for the ne
 
 def folds_columns(nest: Nest) -> bool:
     line, inner = len(nest.extents) - 2, len(nest.extents) - 1
-    accesses = [*nest.stores, *[x for x in nest.values if isinstance(x, Load)]]
+    accesses: list[Load | Store] = [*nest.stores, *[x for x in nest.values if isinstance(x, Load)]]
     terms = [term for part in accesses for index in part.indices for term, _ in index.terms]
     return (
         type(nest) is Nest

@@ -1,11 +1,9 @@
 """Matrix products for any size, generated once for each dtype.
 
-The right matrix is packed into panels a few vectors wide. A tile of a few rows by one panel is
-then summed in registers. Strides count elements.
+The right matrix is packed into panels a few vectors wide (see `packing`). A tile of a few rows by
+one panel is then summed in registers. Strides count elements.
 
-    pack(source, row_stride, column_stride, depth, columns, panels, first_panel, end_panel)
-    pack_share(...)  the same, but with the last two the number of a share and how many there are
-    pack_left(...)  for a transposed left matrix: column stride 1, and a tile's height as width
+    pack_left(...)  packs a transposed left matrix, into panels as wide as a tile is high
     product(board, threads, rows, columns, depth, a, a_advance, a_row_stride, a_depth_stride,
             b, b_is_packed, b_depth_stride, b_column_stride, out, out_stride, accumulate)
 
@@ -17,7 +15,6 @@ cache. For one that is, the strides are the panels' width and depth.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -25,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...tensor.core import INT
-from . import runtime
+from . import packing, runtime
 from .ir import BYTE, POINTER, Function, Module, Operand, Value, intrinsic, select
 from .machine import NativeCode, Target
 from .memory import LINE
@@ -37,10 +34,10 @@ FEW_PANELS = 4  # a transposed left matrix that meets no more is not worth packi
 SHARE = 1 << 18  # multiply-adds that repay handing them to another thread
 _UNROLL = 4
 _ROW_SUMS = 8
-_BAND = 16  # rows packed at a time, so that both sides are walked in whole cache lines
 ROW_BLOCK = 44 * TILE_ROWS  # this many rows of `a` stay in the second-level cache
 _PANEL_BYTES = 16384  # and this much of a panel in the first
-_CACHE_WAY = 4096  # of the lines that lie this many bytes apart, that cache holds only eight
+_WAY_BYTES, _WAYS = 4096, 8  # of lines that lie so far apart, that cache holds only so many
+_SHALLOW = 32  # rows of an unpacked `b` that a few rows of `a` take at a time
 _INT32 = np.dtype("int32")
 
 
@@ -87,10 +84,10 @@ def panel_width(target: Target, dtype: np.dtype) -> int:
 @functools.cache
 def library(target: Target, dtype: np.dtype) -> NativeCode:
     module, shape = Module(), _shape(target, dtype)
-    _write_pack(module, "pack", dtype, shape.width, any_strides=True)
-    _write_pack_share(module, shape.width)
+    packing.write_pack(module, "pack", dtype, shape.width, any_strides=True)
+    packing.write_pack_share(module, shape.width)
     _write_copy_partial(module, shape)
-    _write_pack(module, "pack_left", dtype, TILE_ROWS, any_strides=False)
+    packing.write_pack(module, "pack_left", dtype, TILE_ROWS, any_strides=False)
     for rows, vectors in _tile_sizes(shape):
         _write_tile(module, shape, rows, vectors)
     _write_multiply(module, shape, target)
@@ -107,64 +104,6 @@ def _tile_sizes(shape: _Shape) -> list[tuple[int, int]]:
 
 def _smaller(a: Operand, b: Operand) -> Value:
     return intrinsic("smin", a, b)
-
-
-def _write_pack(module: Module, name: str, dtype: np.dtype, width: int, any_strides: bool) -> None:
-    code = module.function(name, POINTER, INT, INT, INT, INT, POINTER, INT, INT)
-    source, row_stride, column_stride, depth, columns, panels, first, end = code.args
-    side = math.gcd(width, _BAND // 2)
-    with code.loop(0, depth, _BAND) as bands, code.loop(first, end) as panel:
-        top, bottom = bands.counter, _smaller(bands.counter + _BAND, depth)
-        left = panel.counter * width
-        origin = source.at(left * column_stride, dtype)
-        packed = panels.at(left * depth, dtype)
-        present = _smaller(columns - left, width)
-        plain, whole = column_stride.compare("eq", 1), present.compare("eq", width)
-        inside = code.lane_numbers(width, _INT32) < present.astype(_INT32)
-        for case, mask in ((plain & whole, None), (plain & ~whole, inside)):
-            with code.when(case), code.loop(top, bottom) as row:
-                values = origin.at(row.counter * row_stride, dtype).load(dtype, width, mask)
-                packed.at(row.counter * width, dtype).store(values)
-        if not any_strides:
-            return
-        with code.when(~plain):
-            with code.when(~whole), code.loop(top, bottom) as row:
-                packed.at(row.counter * width, dtype).store(code.value(0, dtype).spread(width))
-            squared = select(row_stride.compare("eq", 1), present & -side, 0)
-            low = bottom & -side
-            with code.loop(0, squared, side) as column, code.loop(top, low, side) as row:
-                corner = origin.at(column.counter * column_stride + row.counter, dtype)
-                lines = [
-                    corner.at(column_stride * at, dtype).load(dtype, side) for at in range(side)
-                ]
-                for at, line in enumerate(_transposed(lines)):
-                    packed.at((row.counter + at) * width + column.counter, dtype).store(line)
-            with (
-                code.loop(select(low < bottom, 0, squared), present) as column,
-                code.loop(select(column.counter < squared, low, top), bottom) as row,
-            ):
-                value = origin.at(column.counter * column_stride + row.counter * row_stride, dtype)
-                packed.at(row.counter * width + column.counter, dtype).store(value.load(dtype))
-
-
-def _write_pack_share(module: Module, width: int) -> None:
-    code = module.glue("pack_share", POINTER, INT, INT, INT, INT, POINTER, INT, INT)
-    *args, share, shares = code.args
-    count = (args[4] + (width - 1)) // width
-    code.call("pack", [*args, count * share // shares, count * (share + 1) // shares])
-
-
-def _transposed(lines: list[Value]) -> list[Value]:
-    """A square of 2ⁿ vectors, by swapping the off-diagonal parts of ever smaller squares."""
-    side, lines = len(lines), lines[:]
-    for bit in [1 << n for n in range(side.bit_length() - 1)]:
-        low = [side + lane - bit if lane & bit else lane for lane in range(side)]
-        high = [side + lane if lane & bit else lane + bit for lane in range(side)]
-        for at in range(side):
-            if not at & bit:
-                a, b = lines[at], lines[at + bit]
-                lines[at], lines[at + bit] = a.shuffled(b, low), a.shuffled(b, high)
-    return lines
 
 
 def opaque(pointer: Value) -> Value:
@@ -249,12 +188,12 @@ def _write_multiply(module: Module, shape: _Shape, target: Target) -> None:
     deepest = max(128, _PANEL_BYTES // (width * dtype.itemsize))
     # Few rows wait for `b`, which arrives fastest in the order in which it lies in memory.
     few = given.rows <= TILE_ROWS
-    colliding = (given.b_depth_stride * dtype.itemsize & (_CACHE_WAY // 2 - 1)).compare("eq", 0)
-    shallow = select(colliding, code.value(_BAND // 2), 2 * _BAND)
+    colliding = (given.b_depth_stride * dtype.itemsize & (_WAY_BYTES // 2 - 1)).compare("eq", 0)
+    shallow = select(colliding, code.value(_WAYS), _SHALLOW)
     usual = select(few & along_rows, shallow, deepest)
     slices = (given.depth + usual // 2) // usual
     slices = select((few & ~unpacked) | (slices < 1), 1, slices)
-    slice_depth = ((given.depth + slices - 1) // slices + (_BAND // 2 - 1)) & -(_BAND // 2)
+    slice_depth = ((given.depth + slices - 1) // slices + (packing.SQUARE - 1)) & -packing.SQUARE
     piece = code.stack_space(deepest * 3 // 2 * width, dtype)
     with (
         flushing_denormals(code, target),

@@ -88,7 +88,9 @@ class NestEmitter:
                 key = part.buffer, isinstance(part, Store)
                 if key not in self.origins:
                     self.origins[key] = self.frame.origin(*key), self.frame.strides(part.buffer)
-        self.spans = [narrowed.get(at) or self.frame.span(n) for at, n in enumerate(self.extents)]
+        self.spans: list[tuple[Operand, Operand]] = [
+            narrowed.get(at) or self.frame.span(n) for at, n in enumerate(self.extents)
+        ]
         for size in _open_sizes(self.nest):
             self.values[size] = self.frame.size(size)
         self._outer_loops(0)
