@@ -1,4 +1,4 @@
-"""Large matrix products and scatters outside any trace also use the generated code.
+"""Large matrix products, look-ups and scatters outside any trace also use the generated code.
 
 numpy's BLAS would do the products as fast, but its threads then spin for many milliseconds, and
 take a core from the compiled loop that follows. numpy's `add.at` is slow on an embedding's rows.
@@ -102,6 +102,26 @@ def _scattered(values: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray 
     return code.run(given, (*values.shape, length), 1)[0][0]
 
 
+@functools.cache
+def _gather_code(dtype: np.dtype) -> tuple[Executable, Node, Node]:
+    graph, (count, length, width) = Graph(), map(dim, range(3))
+    table, rows = graph.input("table", (length, width), dtype), graph.input("rows", (count,), INT)
+    taken = apply(indexing.GATHER, *map(graph.tensor, (table, rows)), wrap_negative=False).data
+    loop = Loop((), (), (table, rows), (), (taken,), (), timed=False)
+    return compiled(graph, loop, count), table, rows
+
+
+def _gathered(table: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+    width = table.shape[1] if table.ndim == 2 else 0
+    worth_it = rows.size * width >= _LEAST_TERMS and width >= _LEAST_SIDE
+    if not (worth_it and modes.compiling and table.dtype.char in "fd"):
+        return None
+    code, *inputs = _gather_code(table.dtype)
+    given = dict(zip(inputs, (table, rows.ravel().astype(INT, copy=False)), strict=True))
+    return code.run(given, (rows.size, *table.shape), 1)[0][0].reshape(*rows.shape, width)
+
+
 def install() -> None:
+    indexing.host_gather = _gathered
     products.host_product = _product
     indexing.host_scatter = _scattered

@@ -10,23 +10,27 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ..tensor import accumulation, autograd, dispatch, pointwise
 from ..tensor.core import Tensor, wrap
 from ..tensor.modes import modes, switched
-from ..tensor.op import OPS, Kind, Op, Shape, broadcast_shapes
+from ..tensor.op import OPS, Kind, Op, Shape, Spec, broadcast_shapes
 from ..tensor.reductions import SUM
-from .graph import Graph, Loop, Node, dim
+from .graph import Graph, Loop, dim
 from .plans import LONG_SUM, compiled
 from .rows import has_rows
 
 if TYPE_CHECKING:
     from .cpu.executable import Executable
 
+_Params: TypeAlias = tuple[tuple[str, Any], ...]
+_Runner: TypeAlias = Callable[[Sequence[np.ndarray]], list[Any]]
+_form_of = operator.attrgetter(*Spec._fields)
 _ROWS = dim(0)
 _DTYPES = frozenset("fd?")
 _WITHOUT_WORK = pointwise.IDENTITY, pointwise.STOP_GRADIENT, pointwise.CLIP_GRADIENT
@@ -39,68 +43,20 @@ _POINTWISE = frozenset(
 )
 
 
-class _Merged(NamedTuple):
-    """Shapes that broadcast together, with each run of axes that they all treat alike made one."""
-
-    whole: Shape
-    """What they broadcast to, before merging."""
-    sizes: tuple[int, ...]
-    """The same, after."""
-    shapes: tuple[Shape, ...]
-    open_shapes: tuple[Shape, ...]
-    """With a `Dim` for each size that is not broadcast."""
-    long_sums: bool
-
-
-@functools.lru_cache(1024)
-def _merged(*shapes: Shape) -> _Merged:
-    whole = broadcast_shapes(*shapes)
-    padded = [(1,) * (len(whole) - len(shape)) + shape for shape in shapes]
-    axes = [axis for axis, size in enumerate(whole) if size != 1]
-    sizes, spans = [], []
-    for spanning, run in itertools.groupby(axes, lambda axis: [s[axis] != 1 for s in padded]):
-        sizes.append(math.prod(whole[axis] for axis in run))
-        spans.append(spanning)
-
-    def with_sizes(values: Sequence[Any]) -> tuple[Shape, ...]:
-        return tuple(
-            tuple(n if flag else 1 for n, flag in zip(values, own, strict=True)) * any(own)
-            for own in zip(*spans, strict=True)
-        )
-
-    dims = list(map(dim, range(len(sizes))))
-    long_sums = math.prod(sizes[1:]) > LONG_SUM
-    return _Merged(whole, tuple(sizes), with_sizes(sizes), with_sizes(dims), long_sums)
-
-
-class _Code(NamedTuple):
-    executable: Executable
-    inputs: list[Node]
-    places: list[int | None]
-    """For each result, which of the executable's outputs it is."""
-
-    def run(self, arrays: Sequence[Any], merged: _Merged) -> list[Any]:
-        given = {
-            node: array.reshape(shape)
-            for node, array, shape in zip(self.inputs, arrays, merged.shapes, strict=False)
-            if type(array) is np.ndarray
-        }
-        outputs, _ = self.executable.run(given, merged.sizes, 1)
-        return [None if at is None else outputs[at] for at in self.places]
-
-
 @functools.cache
 def _code(
     op: Op,
-    params: tuple[tuple[str, Any], ...],
+    params: _Params,
     wanted: tuple[bool, ...] | None,
-    shapes: tuple[Shape, ...],
-    dtypes: tuple[np.dtype, ...],
+    specs: tuple[Spec, ...],
     long_sums: bool,
-) -> _Code:
-    """For the op; or for its `wanted` gradients, from those of its result, that, and its inputs."""
+) -> tuple[Executable, list[int], list[int | None]]:
+    """For the op; or for its `wanted` gradients, from that of its result, that, and its inputs.
+
+    Also which of those operands the code reads, and which of its outputs each result is.
+    """
     graph = Graph()
-    inputs = [graph.input(at, *spec) for at, spec in enumerate(zip(shapes, dtypes, strict=True))]
+    inputs = [graph.input(at, *spec) for at, spec in enumerate(specs)]
     operands = list(map(graph.tensor, inputs))
     with switched("trace", None):  # a step's ops on outside tensors come here too
         if wanted is None:
@@ -112,40 +68,99 @@ def _code(
         ys = tuple(node for node in nodes if node and has_rows(node.shape, _ROWS))
         sums = tuple(node for node in nodes if node and node not in ys)
         loop = Loop((), (), tuple(inputs), (), ys, sums, timed=False)
-        executable = compiled(graph, loop, _ROWS, long_sums)
-    return _Code(executable, inputs, [node and loop.outputs.index(node) for node in nodes])
+        code = compiled(graph, loop, _ROWS, long_sums)
+    places = [None if node is None else loop.outputs.index(node) for node in nodes]
+    return code, list(map(inputs.index, code.inputs)), places
 
 
-def _suits(op: Op, arrays: Sequence[Any]) -> bool:
-    """A sliced or transposed array would be copied first, which only a dear op repays."""
-    dear = op.dear and op.kind is Kind.POINTWISE
-    for array in arrays:
-        if array.dtype.char not in _DTYPES or 0 in array.shape:
-            return False
-        if type(array) is np.ndarray and not (
-            array.flags.c_contiguous or dear or 0 in array.strides
-        ):
-            return False
+class _Merged:
+    """Shapes that broadcast together, with each run of axes that they all treat alike made one."""
+
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        whole = broadcast_shapes(*shapes)
+        padded = [(1,) * (len(whole) - len(shape)) + shape for shape in shapes]
+        axes = [axis for axis, size in enumerate(whole) if size != 1]
+        sizes, spans = [], []
+        for spanning, run in itertools.groupby(axes, lambda axis: [s[axis] != 1 for s in padded]):
+            sizes.append(math.prod(whole[axis] for axis in run))
+            spans.append(spanning)
+        self.sizes, self._spans = tuple(sizes), list(zip(*spans, strict=True))
+
+    def shapes(self, sizes: Sequence[Any]) -> list[Shape]:
+        """With `sizes` where they are not broadcast. That of a single number is ()."""
+        return [
+            tuple(n if flag else 1 for n, flag in zip(sizes, own, strict=True)) if any(own) else ()
+            for own in self._spans
+        ]
+
+    def runner(
+        self,
+        op: Op,
+        params: _Params,
+        wanted: tuple[bool, ...] | None,
+        operands: Sequence[Spec],
+        results: Sequence[Shape],
+        summed: int = 1,
+    ) -> _Runner:
+        """See `_code`. `summed` is the most terms that a sum within one row may have."""
+        dims = self.shapes([*map(dim, range(len(self.sizes)))])
+        specs = tuple(Spec(shape, x.dtype) for shape, x in zip(dims, operands, strict=False))
+        code, read, places = _code(op, params, wanted, specs, summed > LONG_SUM)
+        sizes, shapes = self.sizes, self.shapes(self.sizes)
+
+        def run(arrays: Sequence[np.ndarray]) -> list[Any]:
+            outputs, _ = code.call([arrays[at].reshape(shapes[at]) for at in read], sizes, 1)
+            pairs = zip(places, results, strict=True)
+            return [None if at is None else outputs[at].reshape(shape) for at, shape in pairs]
+
+        return run
+
+
+def _can_take(operands: Sequence[Spec]) -> bool:
+    return all(x.dtype.char in _DTYPES and 0 not in x.shape for x in operands)
+
+
+@functools.lru_cache(1024)
+def _op_runner(op: Op, params: _Params, *forms: Any) -> _Runner | None:
+    operands = list(map(Spec._make, forms))
+    dtypes = [x.dtype for x in operands]
+    dtypes.append(op.dtype(*dtypes, **dict(params)) if op.dtype else dtypes[0])
+    if not (_can_take(operands) and dtypes[-1].char in _DTYPES and "f" in [x.kind for x in dtypes]):
+        return None
+    shape = op.shape(*[x.shape for x in operands], **dict(params))
+    merged = _Merged([*[x.shape for x in operands], shape])
+    if op.kind is Kind.POINTWISE:
+        return merged.runner(op, params, None, operands, [shape])
+    axes = tuple(axis for axis, size in enumerate(merged.shapes(merged.sizes)[1]) if size == 1)
+    # numpy is as fast over all axes, and faster at an extreme of whole rows.
+    if not axes or (op is not SUM and axes != (len(merged.sizes) - 1,)):
+        return None
+    summed = math.prod(merged.sizes[axis] for axis in axes if axis)
+    return merged.runner(op, (("axes", axes),), None, operands, [shape], summed)
+
+
+@functools.lru_cache(1024)
+def _rule_runner(op: Op, wanted: tuple[bool, ...], *forms: Any) -> _Runner | None:
+    operands = list(map(Spec._make, forms))
+    if not _can_take(operands):
+        return None
+    shapes = [x.shape for x in operands]
+    merged = _Merged(shapes)
+    return merged.runner(op, (), wanted, operands, shapes[2:], math.prod(merged.sizes[1:]))
+
+
+def _is_compiling() -> bool:
     return modes.compiling and not modes.detecting_anomalies
 
 
 def _compute(op: Op, arrays: list[np.ndarray], params: dict[str, Any]) -> np.ndarray:
-    if op in _POINTWISE and _suits(op, arrays):
-        dtypes = tuple([array.dtype for array in arrays])
-        has_floats = any(dtype.kind == "f" for dtype in (*dtypes, *params.values()))
-        if has_floats and all(dtype.char in _DTYPES for dtype in params.values()):
-            merged = _merged(*[array.shape for array in arrays])
-            code = _code(op, tuple(params.items()), None, merged.open_shapes, dtypes, False)
-            return code.run(arrays, merged)[0].reshape(merged.whole)
-    elif op.kind is Kind.REDUCTION and arrays[0].dtype.kind == "f" and _suits(op, arrays):
-        (x,), shape = arrays, op.shape(arrays[0].shape, **params)
-        merged = _merged(x.shape, shape)
-        axes = tuple(axis for axis, size in enumerate(merged.shapes[1]) if size == 1)
-        # numpy is as fast over all axes, and faster at an extreme of whole rows.
-        if axes and (op is SUM or axes == (len(merged.sizes) - 1,)):
-            long_sums = math.prod(merged.sizes[axis] for axis in axes if axis) > LONG_SUM
-            code = _code(op, (("axes", axes),), None, merged.open_shapes[:1], (x.dtype,), long_sums)
-            return code.run(arrays, merged)[0].reshape(shape)
+    if (op in _POINTWISE or op.kind is Kind.REDUCTION) and _is_compiling():
+        # A sliced or transposed array would be copied first, which only a dear formula repays.
+        plain = all([x.flags.c_contiguous or 0 in x.strides for x in arrays])
+        if plain or (op.dear and op in _POINTWISE):
+            run = _op_runner(op, tuple(params.items()), *map(_form_of, arrays))
+            if run is not None:
+                return run(arrays)[0]
     return op.compute(np, *arrays, **params)
 
 
@@ -153,14 +168,11 @@ def _pull_back(
     op: Op, wanted: Sequence[bool], g: Tensor, out: Tensor, inputs: Sequence[Tensor], params: Any
 ) -> list[Any]:
     """A rule that reads no values hands `g` on, or sums it, so it has nothing to fuse."""
-    if op in _POINTWISE and op.reads != "nothing" and type(g.data) is np.ndarray:
+    fuses = op in _POINTWISE and op.reads != "nothing" and type(g.data) is np.ndarray
+    if fuses and not modes.recording and _is_compiling():
         arrays = [g.data, g.data if out.data is None else out.data, *[x.data for x in inputs]]
-        if not modes.recording and _suits(op, arrays):
-            merged = _merged(*[array.shape for array in arrays])
-            dtypes = tuple([array.dtype for array in arrays])
-            code = _code(op, (), tuple(wanted), merged.open_shapes, dtypes, merged.long_sums)
-            pairs = zip(code.run(arrays, merged), inputs, strict=True)
-            return [None if part is None else wrap(part.reshape(x.shape)) for part, x in pairs]
+        if (run := _rule_runner(op, tuple(wanted), *map(_form_of, arrays))) is not None:
+            return [None if part is None else wrap(part) for part in run(arrays)]
     return accumulation.pull_back(op, wanted, g, out, inputs, params)
 
 

@@ -15,7 +15,7 @@ from .arguments import checked_integers, checked_number
 from .checks import one_shape, refuse_mask, require_shape, require_tensor, widened
 from .configured import add_configured
 from .layer import Layer
-from .masking import stepwise, stepwise_unfused, where_real, with_mask, zeroes_padding
+from .masking import stepwise, stepwise_unfused, where_real, with_mask, zero_padding, zeroes_padding
 
 _ACROSS_LAST_AXIS = (activations.glu, activations.log_softmax, activations.softmax)
 
@@ -42,6 +42,8 @@ class Activation(Layer):
         if require_tensor(inputs).ndim == 2 and self.activation in _ACROSS_LAST_AXIS:
             refuse_mask(inputs, "its last axis is time. The Softmax layer takes real steps only")
         inputs = widened(inputs, self.dtype)
+        if self.activation is activations.linear:
+            return zero_padding(inputs)
         if activations.is_fusable(self.activation):
             return stepwise(_fused, inputs, self.activation)
         return stepwise_unfused(lambda x: activations.keeping_mask(self.activation, x), inputs)

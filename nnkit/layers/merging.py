@@ -66,8 +66,8 @@ class _Elementwise(Layer):
             real = real if real is None or real.shape == steps else ops.broadcast_to(real, steps)
             bare = [with_mask(x, None) for x in given]
             return with_mask(_merged(combine, bare, real, self._averaged), real)
-        if combine in (ops.add, ops.subtract) and not self._averaged:
-            return functools.reduce(combine, given)  # compiled, it would copy the gradient
+        if combine in (ops.add, ops.subtract, ops.multiply) and not self._averaged:
+            return functools.reduce(combine, given)  # their gradients have nothing to fuse
         return _merged(combine, given, None, self._averaged)
 
 

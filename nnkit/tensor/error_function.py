@@ -1,49 +1,42 @@
-"""erf, which numpy lacks, from polynomials fitted to that of the standard library."""
+"""erf, which numpy lacks, as 1 - exp(-x p(x)) for a polynomial fitted to the standard library."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .pointwise import exp, smooth_op, unary
 
-_FLAT = 6.0  # from here on, erf rounds to 1
-
-
-def _fitted(function: Callable[[float], float], degree: int) -> list[float]:
-    """The coefficients, highest first, of a polynomial that follows `function` on [-1, 1]."""
-    series = np.polynomial.chebyshev.chebinterpolate(np.vectorize(function), degree)
-    return np.polynomial.chebyshev.cheb2poly(series)[::-1].tolist()
-
 
 @functools.cache
-def _coefficients(double: bool) -> tuple[list[float], list[float]]:
-    def near(t: float) -> float:
-        x = math.sqrt((t + 1) / 2)
-        return math.erf(x) / x
+def _fitted(double: bool) -> tuple[float, list[float]]:
+    """From where erf rounds to 1, and the coefficients of p up to there, lowest first."""
+    flat, degree = (6.0, 24) if double else (4.0, 7)
+    x = (1 + np.polynomial.chebyshev.chebpts1(256)) * flat / 2
+    value, rest = np.vectorize(math.erf)(x), np.vectorize(math.erfc)(x)
+    wanted = -np.where(x < 0.5, np.log1p(-np.minimum(value, 0.9)), np.log(rest)) / x
+    weights = x * rest / value + 1e-9  # what an error in p does to erf; the floor keeps p tame
+    p = np.polynomial.Polynomial([0.0])
+    for _ in range(2):  # the second round takes out the rounding of the first
+        fit = np.polynomial.Chebyshev.fit(x, wanted - p(x), degree, w=weights)
+        p = p + fit.convert(kind=np.polynomial.Polynomial)
+    return flat, p.coef.tolist()
 
-    def far(t: float) -> float:
-        x = 16 / (t + 3) - 3
-        return math.erfc(x) * math.exp(x * x)
 
-    return _fitted(near, 11 if double else 6), _fitted(far, 15 if double else 7)
+def _polynomial(x: Any, terms: list[Any]) -> Any:
+    """By Estrin's scheme, since a long chain of dependent operations is what limits speed."""
+    pairs = [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)]
+    return pairs[0] if len(terms) == 2 else _polynomial(x * x, pairs + terms[2 * len(pairs) :])
 
 
 def _erf(xp: Any, x: Any) -> Any:
-    def horner(coefficients: list[float], t: Any) -> Any:
-        return functools.reduce(lambda total, c: total * t + c, coefficients)
-
-    near, far = _coefficients(x.dtype.itemsize == 8)
-    size = xp.minimum(xp.abs(x), _FLAT)
-    small = xp.minimum(size, 1.0)
-    inner = small * horner(near, small * small * 2 - 1)
-    outer = 1 - xp.exp(-size * size) * horner(far, 16 / (size + 3) - 3)
-    result = xp.where(size < 1, inner, outer)
-    return xp.where(x < 0, -result, result)
+    flat, coefficients = _fitted(x.dtype.itemsize == 8)
+    size = xp.minimum(xp.abs(x), flat)
+    below_zero = xp.expm1(-size * _polynomial(size, coefficients))
+    return xp.where(x < 0, below_zero, -below_zero)
 
 
 erf = unary(

@@ -51,10 +51,14 @@ def out_of_range(index: int, size: int) -> str:
     return f"index {index} is out of range for an axis of size {size}"
 
 
+host_gather: Any = None  # the compiler's way to take many rows; it may decline, with None
+
+
 def _gather(xp: Any, x: Array, *indices: Array, wrap_negative: bool) -> Array:
     checked = _in_range(xp, indices, x.shape, wrap_negative)
     if len(checked) == 1 and x.flags.c_contiguous:
-        return x.take(checked[0], axis=0)
+        result = host_gather(x, checked[0]) if xp is np and host_gather is not None else None
+        return x.take(checked[0], axis=0) if result is None else result
     return x[tuple(checked)]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import devices
+from . import devices, indexing
 from .core import Tensor, TensorLike, wrap
 from .devices import Array
 from .op import Shape
@@ -141,10 +141,17 @@ def added_up(parts: Sequence[Lookup]) -> RowGradient:
     rows = rows[order]
     first = xp.ones(len(rows), bool)
     first[1:] = rows[1:] != rows[:-1]
+    distinct, places = rows[first], xp.cumsum(first) - 1
+    if xp is np and values.ndim == 2 and indexing.host_scatter is not None:
+        unsorted = np.empty_like(places)
+        unsorted[order] = places
+        # With room for all rows, since each new size would have to be bound.
+        if (sums := indexing.host_scatter(values, unsorted, len(rows))) is not None:
+            return RowGradient(Lookup(distinct, sums[: len(distinct)], length))
     sums = values.take(order[first], axis=0)
     if len(sums) < len(rows):
-        add_rows(xp, sums, xp.cumsum(first)[~first] - 1, values.take(order[~first], axis=0))
-    return RowGradient(Lookup(rows[first], sums, length))
+        add_rows(xp, sums, places[~first], values.take(order[~first], axis=0))
+    return RowGradient(Lookup(distinct, sums, length))
 
 
 def add_rows(xp: Any, target: Array, rows: Array, values: Array) -> None:

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nnkit as nk
-from nnkit.compiler import compilation_count, large_pointwise
+from nnkit.compiler import compilation_count
+from nnkit.compiler.cpu.executable import Executable
 from nnkit.tensor import autograd, dispatch
 from nnkit.tensor.pointwise import smooth_op, unary
 
@@ -13,10 +14,10 @@ from nnkit.tensor.pointwise import smooth_op, unary
 @pytest.fixture
 def runs(monkeypatch):
     """Makes 60 elements large, and lists the runs of generated code."""
-    found, run = [], large_pointwise._Code.run
+    found, call = [], Executable.call
     monkeypatch.setattr(dispatch, "LARGE", 60)
     monkeypatch.setattr(autograd, "LARGE", 60)
-    monkeypatch.setattr(large_pointwise._Code, "run", lambda *a: found.append(a) or run(*a))
+    monkeypatch.setattr(Executable, "call", lambda *a: found.append(a) or call(*a))
     return found
 
 
@@ -109,4 +110,20 @@ def test_a_step_may_be_the_first_to_run_one_on_outside_tensors(runs):
     w = nk.Tensor(normal(8, 8, dtype="float64"))
     last, _ = nk.scan(lambda h, x: (h + x * nk.exp(w), ()), nk.zeros_like(w), np.ones((3, 8, 8)))
     assert_allclose(last, 3 * np.exp(w.numpy()))
-    assert runs
+    assert len(runs) > 1
+
+
+def test_many_rows_are_looked_up_as_by_numpy():
+    table, ids = normal(50, 301), np.random.default_rng(0).integers(-50, 50, (20, 50))[:, ::2]
+    assert_array_equal(nk.take(table, ids, axis=0).numpy(), table[ids], strict=True)
+    with pytest.raises(IndexError, match="index 50 is out of range"):
+        nk.take(table, ids + 1, axis=0)
+
+
+def test_the_gradient_of_many_rows_of_a_large_table_adds_up_repeats():
+    table = nk.Tensor(np.zeros((2000, 301), "float32"), requires_grad=True)
+    ids, upstream = np.random.default_rng(0).integers(0, 2000, 500), normal(500, 301)
+    (found,) = nk.grad(nk.take(table, ids, axis=0), [table], grad_outputs=upstream)
+    assert_array_equal(found.part.rows, np.unique(ids))
+    np.add.at(table.data, ids, upstream)
+    assert_array_equal(found.numpy(), table.data)
