@@ -6,6 +6,7 @@ is many times as large as the signal, takes about as long as the product.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,6 +24,7 @@ from . import views
 from .graph import Graph, Node
 
 _LEAST_CHANNELS = 8  # fewer fill too little of a vector to be added to a signal one tap at a time
+_LEAST_TAPS = 8  # a sum of fewer is faster unrolled, since it then fuses with what follows
 
 
 class _ScheduledOp(Op):
@@ -126,5 +128,8 @@ def _by_channel(graph: Graph, terms: Node, axes: tuple[int, ...]) -> Tensor | No
     in_order = windows.inputs[0].op.kind is not Kind.VIEW  # so that its channels are neighbours
     shared = len(views.domain(views.base(other).shape)) < len(views.domain(terms.shape))
     if not (in_order and shared) or is_one(terms.shape[-1]) or len(terms.shape) - 1 in axes:
+        return None
+    sizes = [terms.shape[axis] for axis in axes]
+    if all(type(size) is int for size in sizes) and math.prod(sizes) < _LEAST_TAPS:
         return None
     return ops.expand_dims(_product(graph.tensor(windows), graph.tensor(other), axes), axes)

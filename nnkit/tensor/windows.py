@@ -116,6 +116,13 @@ def padded(x: Tensor, margins: Sequence[Sequence[int]]) -> Tensor:
     return overlap_add(shapes.expand_dims(x, offset_axes(x)), lengths, places)
 
 
+def cropped(x: Tensor, margins: Sequence[Sequence[int]]) -> Tensor:
+    """A view of a signal without a (before, after) pair of counts for each of its lengths."""
+    counts = [n - sum(pair) for n, pair in zip(x.shape[1:-1], margins, strict=True)]
+    places = [Slide(1, start=before) for before, _ in margins]
+    return shapes.squeeze(windows(x, counts, places), offset_axes(x))
+
+
 def enlarged(x: Tensor, factors: Sequence[int]) -> Tensor:
     """A signal with each element repeated, by one factor for each of its lengths."""
     *lead, channels = x.shape

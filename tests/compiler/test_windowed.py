@@ -36,7 +36,7 @@ def assert_equals_eager(function, inputs, products):
         (lambda x, k: nk.conv(x, k, padding="same"), [(3, 37, 29, 9), (2, 3, 9, 13)], 3),
         (lambda x, k: nk.conv(x, k, 2, dilation_rate=2), [(5, 21, 330), (3, 330, 5)], 3),
         (lambda x, k: nk.conv_transpose(x, k, 2, "same"), [(2, 3, 5, 7), (3, 4, 10, 7)], 3),
-        (lambda x, k: nk.conv(x, k, padding="same"), [(4, 17, 16, 21), (3, 2, 1, 21)], 2),
+        (lambda x, k: nk.conv(x, k, padding="same"), [(4, 17, 16, 21), (3, 4, 1, 21)], 2),
         (lambda x, k: nk.conv(x, k), [(2, 6, 8), (3, 4, 10)], 4),
         (lambda x, k: nk.conv(nk.moveaxis(x, 1, -1), k), [(2, 8, 5, 1), (1, 1, 8, 3)], 3),
         # All taps are then one element, and must still be added to the signal one after another.

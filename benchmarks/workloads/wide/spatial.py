@@ -145,7 +145,7 @@ def _convolutions(rank: int) -> dict[str, LayerCase]:
 
     sizes, name = _SIZES[rank], f"Conv{rank}D"
     case = functools.partial(_case, torch_layout=_kernel_first)
-    cases = case(name, sizes, as_wide, plain, _plain_in_jax)
+    cases = case(name, sizes, as_wide, plain, _plain_in_jax if rank == 3 else None)
     cases |= case(f"{name}Transpose", _COARSE[rank], half_as_wide, transposed, _transposed_in_jax)
     if rank < 3:
         case = functools.partial(_case, jax=_depthwise_in_jax, torch_layout=_depthwise_first)

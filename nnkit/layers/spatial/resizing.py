@@ -11,8 +11,9 @@ import numpy as np
 from ... import tensor as ops
 from ...compiler import jit
 from ...tensor.core import Tensor
+from ...tensor.modes import modes
 from ...tensor.shapes import sliced
-from ...tensor.windows import enlarged, padded
+from ...tensor.windows import cropped, enlarged, padded
 from ..arguments import checked_choice
 from .base import LocalLayer, checked_sizes, is_sequence
 from .geometry import Geometry
@@ -156,6 +157,9 @@ class Cropping(Margins):
         self._set_geometry(Geometry(extra=-sum(pair)) for pair in self._margins)
 
     def _transform(self, x: Tensor) -> Tensor:
+        # Both passes of the next layer would copy a view that has gaps within its rows.
+        if self.rank > 1 and x.requires_grad and modes.recording:
+            return _resized(cropped, x, self._margins, (0, 0) if self._channels_first else None)
         for axis, (before, after) in zip(self._axes, self._margins, strict=True):
             x = sliced(x, axis, before, x.shape[axis] - after)
         return x

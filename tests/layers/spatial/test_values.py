@@ -138,6 +138,7 @@ def test_pooling_does_not_hide_nan(name):
 def test_resizing(name, argument, expected):
     layer, x = make(name, argument)
     assert_gives(layer, x, expected(x))
+    assert_gives(layer, nk.Tensor(x, requires_grad=True), expected(x))
     assert layer(x.astype("int32")).dtype == np.int32
 
 
@@ -175,7 +176,7 @@ def test_channels_first_moves_the_channels_and_nothing_else(name, args, options)
     moved = np.moveaxis(x, -1, 1)
     with nk.eager():
         expected = np.moveaxis(last(x).numpy(), -1, 1)
-    assert_gives(built(first, moved.shape), moved, expected)
+    assert_gives(built(first, moved.shape), nk.Tensor(moved, requires_grad=True), expected)
 
 
 @each_family
