@@ -41,9 +41,9 @@ def _fractions(key: Tensor, shape: tuple[int, ...], count: int, dtype: np.dtype)
     return [wrap(x.reshape(shape)) for x in vectors]
 
 
-def _dropout(x: Tensor, rate: float, *settings: Any) -> Tensor:
+def _dropout(x: Tensor, rate: float, noise_shape: Any, seed: random.Seed) -> Tensor:
     compiles = x.data.dtype.char in "fd" and not isinstance(rate, Tensor)
-    return (_fused_dropout if compiles else random.dropped)(x, rate, *settings)
+    return (_fused_dropout if compiles else random.dropped)(x, rate, noise_shape, seed)
 
 
 def install() -> None:

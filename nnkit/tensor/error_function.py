@@ -23,7 +23,7 @@ def _fitted(double: bool) -> tuple[float, list[float]]:
     for _ in range(2):  # the second round takes out the rounding of the first
         fit = np.polynomial.Chebyshev.fit(x, wanted - p(x), degree, w=weights)
         p = p + fit.convert(kind=np.polynomial.Polynomial)
-    return flat, p.coef.tolist()
+    return flat, list(map(float, p.coef))
 
 
 def _polynomial(x: Any, terms: list[Any]) -> Any:
