@@ -143,7 +143,7 @@ def test_an_upward_import_is_found(path, source, breaks):
         ("from nnkit import layers\nlayers.checks.one_shape(1)", True),
         ("import nnkit as nk\nnk.random.cast", True),
         ("import nnkit.layers\nnnkit.tensor.core", True),
-        ("model._objective", True),
+        ("model._compiled_objective", True),
         ("model._placed_on = 'cpu'", True),
     ],
 )

@@ -87,7 +87,7 @@ class ConstantSGD(LossReading):
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.num_examples = self._count("num_examples", num_examples)
+        self.num_examples = self._checked_count("num_examples", num_examples)
         self.diagonal = bool(diagonal)
         self.damping = checked_number(self, "damping", damping, 0, 1)
         self.covariance: Tensor | None = None
@@ -99,7 +99,9 @@ class ConstantSGD(LossReading):
         if self.covariance is not None and self.slots:
             self.covariance = self.covariance.to(next(iter(self.slots)).device)
 
-    def _step(self, loss_fn: Callable[[], Any], weights: Iterable[Tensor], count: Any) -> Tensor:
+    def _step_from_loss(
+        self, loss_fn: Callable[[], Any], weights: Iterable[Tensor], count: Any
+    ) -> Tensor:
         total = self.num_examples or self._examples_in_fit
         if total is None:
             raise ValueError(f"{self.name}: outside fit, expected num_examples, got None")

@@ -69,7 +69,15 @@ class Optimizer(Configurable):
     _needs_the_loss: ClassVar[bool] = False  # so that only `step` can serve it
     _needs_each_example: ClassVar[bool] = False  # whether that loss is one for each
     _not_read_by_rule: ClassVar[frozenset[str]] = frozenset(
-        {"_arguments", "_rate", "name", "iterations", "slots", "gradient_norm", "holds_averages"}
+        {
+            "_arguments",
+            "_rate_or_schedule",
+            "name",
+            "iterations",
+            "slots",
+            "gradient_norm",
+            "holds_averages",
+        }
         | {"accumulated_batches", "accumulated_items", "undecayed_names", "undecayed_weights"}
     )
 
@@ -102,14 +110,14 @@ class Optimizer(Configurable):
         self.undecayed_weights: list[Tensor] = []
         self.use_ema = bool(use_ema)
         self.ema_momentum = checked_number(self, "ema_momentum", ema_momentum, 0, 1)
-        self.ema_overwrite_frequency = self._count(
+        self.ema_overwrite_frequency = self._checked_count(
             "ema_overwrite_frequency", ema_overwrite_frequency
         )
         if not use_ema and (ema_overwrite_frequency or ema_momentum != 0.99):
             raise ValueError(
                 f"{self.name}: ema_momentum and ema_overwrite_frequency need use_ema=True"
             )
-        steps = self._count("gradient_accumulation_steps", gradient_accumulation_steps)
+        steps = self._checked_count("gradient_accumulation_steps", gradient_accumulation_steps)
         self.gradient_accumulation_steps = None if steps == 1 else steps
         self.log_gradient_norm = bool(log_gradient_norm)
         self.learning_rate = learning_rate
@@ -127,21 +135,23 @@ class Optimizer(Configurable):
         number = _plain(value)
         return number if number == math.inf else checked_positive(self.name, name, number)
 
-    def _count(self, name: str, value: int | None) -> int | None:
+    def _checked_count(self, name: str, value: int | None) -> int | None:
         return None if value is None else checked_count(self, name, value)
 
     @property
     def learning_rate(self) -> Any:
         """The rate of the next step. It can be set to a number or a schedule."""
-        if not callable(self._rate):
-            return self._rate
+        if not callable(self._rate_or_schedule):
+            return self._rate_or_schedule
         updated = self.iterations * (self.gradient_accumulation_steps or 1)
-        return self._in_range("the scheduled rate", self._rate(updated + self.accumulated_batches))
+        return self._in_range(
+            "the scheduled rate", self._rate_or_schedule(updated + self.accumulated_batches)
+        )
 
     @learning_rate.setter
     def learning_rate(self, rate: LearningRate) -> None:
         scheduled = callable(rate) and not isinstance(rate, type)
-        self._rate: Any = rate if scheduled else self._in_range("learning_rate", rate)
+        self._rate_or_schedule: Any = rate if scheduled else self._in_range("learning_rate", rate)
 
     def _refuse_lr(self, *value: Any) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} has no lr; it is called learning_rate")
@@ -194,11 +204,13 @@ class Optimizer(Configurable):
         if may_use_gpu():
             self._follow_weights()
         if not self.holds_averages or counting.batch.idle:
-            return self._step(loss_fn, weights, count)
+            return self._step_from_loss(loss_fn, weights, count)
         with self._going_on_from_raw():
-            return self._step(loss_fn, weights, count)
+            return self._step_from_loss(loss_fn, weights, count)
 
-    def _step(self, loss_fn: Callable[[], Any], weights: Iterable[Tensor], count: Any) -> Tensor:
+    def _step_from_loss(
+        self, loss_fn: Callable[[], Any], weights: Iterable[Tensor], count: Any
+    ) -> Tensor:
         """`weights` is read after the loss, whose first evaluation may make them."""
         if not self.gradient_accumulation_steps:
             loss, weights = loss_fn(), list(weights)

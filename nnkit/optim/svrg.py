@@ -92,7 +92,9 @@ class SVRG(LossReading):
             changes.call(setattr, slots, "named", named)
         changes.commit()
 
-    def _step(self, loss_fn: Callable[[], Any], weights: Iterable[Tensor], count: Any) -> Tensor:
+    def _step_from_loss(
+        self, loss_fn: Callable[[], Any], weights: Iterable[Tensor], count: Any
+    ) -> Tensor:
         if self._pass is not None:
             return self._gather(self._pass, loss_fn, weights, count)
         weights = list(weights)

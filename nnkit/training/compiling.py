@@ -29,8 +29,8 @@ class Compiling(Layer):
         self.optimizer: Any = None
         self.loss: Any = None
         self.run_eagerly = False
-        self._objective = Objective(None, None, None, None, ())
-        self._running_loss = RunningLoss()
+        self._compiled_objective = Objective(None, None, None, None, ())
+        self._loss_so_far = RunningLoss()
         self._compile_arguments: dict[str, Any] | None = None
 
     def compile(
@@ -88,7 +88,11 @@ class Compiling(Layer):
         if outputs is not None:
             objective.match(outputs)
         self.optimizer = None if optimizer is None else optim.get(optimizer)
-        self._objective, self.loss, self.run_eagerly = objective, objective.loss, bool(run_eagerly)
+        self._compiled_objective, self.loss, self.run_eagerly = (
+            objective,
+            objective.loss,
+            bool(run_eagerly),
+        )
         self._compile_arguments = {"optimizer": self.optimizer, "loss": loss}
         self._compile_arguments |= {key: value for key, value in given.items() if value is not None}
         if run_eagerly:
@@ -116,14 +120,18 @@ class Compiling(Layer):
         """Nests of the numbers of axes of the inputs and of the outputs, or None."""
         return None, None
 
-    def _expected(self, training: bool = False) -> Expected:
+    def _expected_data(self, training: bool = False) -> Expected:
         """What settles data that could be read in two ways."""
         inputs, outputs = self._known_ranks()
         if not inputs and self.built and hasattr(self, "_built_with"):
             args, kwargs = self._built_with
             inputs = ranks_of([*args, *kwargs.values(), None][0])
         return Expected(
-            inputs, outputs, self._objective.kind_of_targets(), self._column_orders, training
+            inputs,
+            outputs,
+            self._compiled_objective.kind_of_targets(),
+            self._column_orders,
+            training,
         )
 
     @property
@@ -134,7 +142,7 @@ class Compiling(Layer):
     @property
     def metrics(self) -> list[Metric]:
         """The metrics that each epoch resets: "loss", those of `compile`, those in attributes."""
-        compiled = self._objective.metrics
+        compiled = self._compiled_objective.metrics
         held = [
             part
             for part in self._inventory().others
@@ -142,7 +150,7 @@ class Compiling(Layer):
             and type(part) is not RunningLoss
             and not any(part is entry.metric for entry in compiled)
         ]
-        return [self._running_loss, *compiled, *held]
+        return [self._loss_so_far, *compiled, *held]
 
     @property
     def metrics_names(self) -> list[str]:
@@ -151,7 +159,7 @@ class Compiling(Layer):
 
     def _all_metrics(self) -> list[Metric]:
         """With those that an override of `metrics` leaves out, in an order that `compile` fixes."""
-        found = [self._running_loss, *self._objective.metrics, *self.metrics]
+        found = [self._loss_so_far, *self._compiled_objective.metrics, *self.metrics]
         return list({id(metric): metric for metric in found}.values())
 
     def reset_metrics(self) -> None:
@@ -163,20 +171,20 @@ class Compiling(Layer):
     def _keeping_metrics(self) -> Iterator[None]:
         """Context: what the loss and the metrics take in is forgotten again."""
         kept = [(metric, metric.get_state()) for metric in self._all_metrics()]
-        rows = self._running_loss._rows
+        rows = self._loss_so_far._rows
         try:
             yield
         finally:
             for metric, state in kept:
                 metric.set_state(state)
-            self._running_loss.begin_step(rows)
+            self._loss_so_far.begin_step(rows)
 
     def get_metrics_result(self) -> dict[str, Any]:
         """The loss, that of each output, and the metrics, over the batches since the last reset."""
         return self._results_by_name(lambda metric: metric.result())
 
     def _results_by_name(self, result_of: Callable[[Metric], Any]) -> dict[str, Any]:
-        running, compiled = self._running_loss, self._objective.reported()
+        running, compiled = self._loss_so_far, self._compiled_objective.reported()
         running.catch_up()
         logs = {"loss": result_of(running), **running.of_outputs()} if running.updates else {}
         for metric in [*compiled, *self._all_metrics()[1 + len(compiled) :]]:

@@ -91,15 +91,15 @@ class Fitting(Steps):
         if not isinstance(shuffle, bool | np.bool_):
             raise TypeError(f"fit: expected shuffle to be True or False, got {shuffle!r}")
         ranks = world.joined() if self._distributes else None
-        span, verbose = _epoch_range(initial_epoch, epochs), self._verbosity(verbose)
+        span, verbose = _epoch_range(initial_epoch, epochs), self._checked_verbosity(verbose)
         listeners = Listeners(callbacks, History)
-        batch_size = self._count("the batch size", batch_size)
-        validation_batch_size = self._count("validation_batch_size", validation_batch_size)
-        steps_per_epoch = self._count("steps_per_epoch", steps_per_epoch)
-        validation_steps = self._count("validation_steps", validation_steps)
+        batch_size = self._checked_count("the batch size", batch_size)
+        validation_batch_size = self._checked_count("validation_batch_size", validation_batch_size)
+        steps_per_epoch = self._checked_count("steps_per_epoch", steps_per_epoch)
+        validation_steps = self._checked_count("validation_steps", validation_steps)
         validated = self._validated_epochs(validation_freq, epochs)
 
-        feed = self._feed(
+        feed = self._feed_for(
             x, y, sample_weight, batch_size=batch_size, class_weight=class_weight, training=True
         )
         if isinstance(feed, WindowFeed):
@@ -109,7 +109,7 @@ class Fitting(Steps):
             if validation_data is not None:
                 raise ValueError("fit: expected validation_split or validation_data, got both")
             feed, held_out = feed.split(validation_split, validation_seed)
-            if self._expected().targets is not None:
+            if self._expected_data().targets is not None:
                 feed.warn_of_untrained_classes(held_out)
             if validation_batch_size is not None:
                 held_out = held_out.with_batch_size(validation_batch_size)
@@ -120,7 +120,7 @@ class Fitting(Steps):
             validation_data = parts[0]
             batched = isinstance(parts[0], Windows) or stream_type(parts[0], has_y=len(parts) > 1)
             inherited = None if batched else batch_size
-            held_out = self._feed(*parts, batch_size=validation_batch_size or inherited)
+            held_out = self._feed_for(*parts, batch_size=validation_batch_size or inherited)
         elif validation_steps or validation_batch_size or validation_freq != 1:
             raise ValueError(
                 "fit: validation_steps, validation_batch_size and validation_freq need "
@@ -164,9 +164,12 @@ class Fitting(Steps):
         The data is as for `fit`. With `steps`, only the first so many batches are measured.
         """
         refuse_options("evaluate", unsupported)
-        listeners, verbose = Listeners(callbacks), self._verbosity(verbose)
-        batch_size, steps = self._count("the batch size", batch_size), self._count("steps", steps)
-        feed = self._feed(x, y, sample_weight, batch_size=batch_size)
+        listeners, verbose = Listeners(callbacks), self._checked_verbosity(verbose)
+        batch_size, steps = (
+            self._checked_count("the batch size", batch_size),
+            self._checked_count("steps", steps),
+        )
+        feed = self._feed_for(x, y, sample_weight, batch_size=batch_size)
         data = self._single_pass(feed, x, steps, listeners, "test")
         listeners.attach(self, verbose, 1, data.epoch_length)
         results = measure(self, EpochLogs(self), data, listeners, verbose, "evaluate")
@@ -187,9 +190,12 @@ class Fitting(Steps):
         length is a list with an array for each row.
         """
         refuse_options("predict", unsupported)
-        listeners, verbose = Listeners(callbacks), self._verbosity(verbose)
-        batch_size, steps = self._count("the batch size", batch_size), self._count("steps", steps)
-        feed = self._feed(x, batch_size=batch_size, predicting=True)
+        listeners, verbose = Listeners(callbacks), self._checked_verbosity(verbose)
+        batch_size, steps = (
+            self._checked_count("the batch size", batch_size),
+            self._checked_count("steps", steps),
+        )
+        feed = self._feed_for(x, batch_size=batch_size, predicting=True)
         data = self._single_pass(feed, x, steps, listeners, "predict")
         listeners.attach(self, verbose, 1, data.epoch_length)
         self.stop_predicting = False
@@ -209,12 +215,12 @@ class Fitting(Steps):
     def _distributes(self) -> bool:
         return "distribute" in (self._compile_arguments or {})
 
-    def _verbosity(self, given: Any) -> int:
+    def _checked_verbosity(self, given: Any) -> int:
         level = verbosity(given)
         return 0 if self._distributes and world.is_follower() else level
 
-    def _feed(self, x: Any, *others: Any, training: bool = False, **options: Any) -> Feed:
-        expected = self._expected(training)
+    def _feed_for(self, x: Any, *others: Any, training: bool = False, **options: Any) -> Feed:
+        expected = self._expected_data(training)
         if isinstance(x, Windows):
             return WindowFeed(x, *others, expected=expected, stepwise=True, **options)
         return feed_of(x, *others, expected=expected, **options)
@@ -234,7 +240,7 @@ class Fitting(Steps):
             with trial():
                 self(inputs, training=False)
 
-    def _count(self, name: str, given: Any) -> int | None:
+    def _checked_count(self, name: str, given: Any) -> int | None:
         return None if given is None else checked_count(self, name, given)
 
     def _validated_epochs(self, frequency: Any, epochs: int) -> Container[int]:

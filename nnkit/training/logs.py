@@ -98,7 +98,7 @@ class EpochLogs:
             return self._run_deferring(step, batch) if own else self._run_reporting(step, batch)
 
     def _run_reporting(self, step: Callable[[Any], Logs], batch: Batch) -> float:
-        loss = self._model._running_loss
+        loss = self._model._loss_so_far
         loss.catch_up()
         counted, updates = loss.items, loss.updates
         reported = step(step_argument(batch))
@@ -119,7 +119,7 @@ class EpochLogs:
 
     def _run_deferring(self, step: Callable[[Any], Logs], batch: Batch) -> float:
         """No code of the user's reads this step's results, and one such as an AUC is costly."""
-        objective = self._model._objective
+        objective = self._model._compiled_objective
         objective.deferring = self._deferred = True
         try:
             step(step_argument(batch))

@@ -40,7 +40,7 @@ def managed_step(step: Callable[..., Any]) -> Callable[..., Any]:
         if context.losses:
             penalties.forget(model.flatten_layers())
         outer_items, batch.items = batch.items, rows_of(data)
-        model._running_loss.begin_step(batch.items)
+        model._loss_so_far.begin_step(batch.items)
         context.stepping, context.earlier = model, {} if earlier is None else earlier
         try:
             averaged = learns and getattr(model.optimizer, "holds_averages", False)

@@ -216,8 +216,11 @@ class Model(SingleBatches):
         `fit` does so for averaged weights. The data is as for `fit`, in its own order, and needs
         `y` only if a `train_step` of yours does. With `steps`, only so many batches are read.
         """
-        batch_size, steps = self._count("the batch size", batch_size), self._count("steps", steps)
-        batches = self._feed(x, y, batch_size=batch_size).without_hooks().batches()
+        batch_size, steps = (
+            self._checked_count("the batch size", batch_size),
+            self._checked_count("steps", steps),
+        )
+        batches = self._feed_for(x, y, batch_size=batch_size).without_hooks().batches()
         if getattr(self.optimizer, "holds_averages", False):
             refitting.refit_to_averages(self, self.optimizer, itertools.islice(batches, steps))
         else:

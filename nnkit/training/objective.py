@@ -54,7 +54,12 @@ class CompiledMetric(Metric):
     def __init__(self, objective: Objective, given: Any, loss: Any, weighted: bool) -> None:
         self.metric = metrics_module.get(given, loss)
         super().__init__(name=self.metric.name)
-        self._objective, self._given, self._loss, self._weighted = objective, given, loss, weighted
+        self._objective, self._given, self._loss_of_model, self._weighted = (
+            objective,
+            given,
+            loss,
+            weighted,
+        )
         self._position = 0
 
     def __getattr__(self, name: str) -> Any:
@@ -63,9 +68,9 @@ class CompiledMetric(Metric):
         return getattr(self.metric, name)
 
     def attach(self, position: int, loss: losses.Loss | None) -> None:
-        if loss is not self._loss:  # which tells what "accuracy" means
+        if loss is not self._loss_of_model:  # which tells what "accuracy" means
             earlier, self.metric = self.metric, metrics_module.get(self._given, loss)
-            self._loss = loss
+            self._loss_of_model = loss
             if self.metric is not earlier:  # a resumed run has its sums before its first batch
                 self.metric.set_state(earlier.get_state())
         self._position = position

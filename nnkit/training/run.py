@@ -88,8 +88,8 @@ class TrainingRun:
             leaving.enter_context(self._interrupts)
             leaving.enter_context(numbers_for_variables())
             for callback in self.listeners.callbacks:
-                leaving.callback(setattr, callback, "_run", None)
-                callback._run = self
+                leaving.callback(setattr, callback, "_training_run", None)
+                callback._training_run = self
             self._optimizers.begin(leaving)
             self.listeners.call("on_train_begin", {})
             if self.is_built:

@@ -32,7 +32,7 @@ class SingleBatches(Fitting):
 
         A loss or gradient that is not finite raises `FloatingPointError` and changes no weight.
         """
-        batch = one_batch(x, y, sample_weight, class_weight, self._expected(training=True))
+        batch = one_batch(x, y, sample_weight, class_weight, self._expected_data(training=True))
         if getattr(self.optimizer, "holds_averages", False):
             refitting.keep_frozen_statistics(self, self.optimizer)
         logs = EpochLogs(self)
@@ -49,7 +49,7 @@ class SingleBatches(Fitting):
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """This batch's loss and metrics, in the form that `evaluate` does."""
-        batch = one_batch(x, y, sample_weight, None, self._expected())
+        batch = one_batch(x, y, sample_weight, None, self._expected_data())
         logs = EpochLogs(self)
         with logs.on_the_side(), no_grad(), Lag(self, logs, "test_step") as lag:
             lag.run(batch, None)
@@ -58,5 +58,5 @@ class SingleBatches(Fitting):
     def predict_on_batch(self, x: Any) -> Any:
         """The outputs for this batch, as numpy arrays nested like the model's output."""
         with no_grad():
-            outputs = self.predict_step(step_argument(one_batch(x, expected=self._expected())))
+            outputs = self.predict_step(step_argument(one_batch(x, expected=self._expected_data())))
         return nest.map_leaves(np.array, outputs)

@@ -46,7 +46,7 @@ class Steps(Compiling):
     ) -> Tensor:
         """The loss of one batch: each output's mean over its real items, weighted, and `losses`."""
         parts, terms = [], []
-        for name, totals, factor in self._objective.totals(x, y, y_pred, sample_weight):
+        for name, totals, factor in self._compiled_objective.totals(x, y, y_pred, sample_weight):
             mean, items = totals.mean(), totals.items
             total = number(totals.total) if is_cuda(mean.data) else mean.item() * (items or 1)
             parts.append(mean if factor == 1 else mean * factor)
@@ -63,7 +63,7 @@ class Steps(Compiling):
             parts = modes.share.balanced(list(means.values()))
             means = {name: (part, means[name][1]) for name, part in zip(means, parts, strict=True)}
         loss = sum(parts[1:], parts[0])
-        self._running_loss.add_terms(finite_number(loss), terms)
+        self._loss_so_far.add_terms(finite_number(loss), terms)
         if batch.items is not None:
             batch.items = terms[0].items
         if batch.losses is not None:
@@ -81,8 +81,8 @@ class Steps(Compiling):
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
     ) -> dict[str, Any]:
         """Add one batch to the compiled metrics, and give `get_metrics_result()`."""
-        self._objective.measure(y, y_pred, sample_weight)
-        return {} if self._objective.deferring else self.get_metrics_result()
+        self._compiled_objective.measure(y, y_pred, sample_weight)
+        return {} if self._compiled_objective.deferring else self.get_metrics_result()
 
     @managed_step
     def train_step(self, data: Any) -> dict[str, Any]:
@@ -94,18 +94,18 @@ class Steps(Compiling):
         if self.optimizer is None:
             raise ValueError(f"{self!r} has no optimizer; call compile(optimizer, loss) first")
         if self.optimizer._needs_the_loss or self.optimizer.gradient_accumulation_steps:
-            return self._stepped(data)
-        loss, logs = self._measured(data, training=True)
+            return self._step_by_optimizer(data)
+        loss, logs = self._loss_and_logs(data, training=True)
         weights = self.trainable_weights
         self.optimizer.apply(ops.grad(loss, weights, allow_unused=True), weights)
         return logs
 
-    def _stepped(self, data: Any) -> dict[str, Any]:
+    def _step_by_optimizer(self, data: Any) -> dict[str, Any]:
         """The step of an optimizer that evaluates the loss itself."""
         logs: dict[str, Any] = {}
 
         def whole_loss() -> Tensor:
-            loss, found = self._measured(data, training=True)
+            loss, found = self._loss_and_logs(data, training=True)
             logs.update(found)
             return loss
 
@@ -120,7 +120,9 @@ class Steps(Compiling):
             with ops.no_grad():
                 whole_loss()
             with self._keeping_metrics(), undone(), switched("share", None):
-                return [self._loss(row, True)[0] for row in single_rows(data, rows_of(data))]
+                return [
+                    self._loss_of_batch(row, True)[0] for row in single_rows(data, rows_of(data))
+                ]
 
         def weights() -> Iterator[Tensor]:  # once the first call has made them
             yield from self.trainable_weights
@@ -132,14 +134,14 @@ class Steps(Compiling):
     @managed_step
     def test_step(self, data: Any) -> dict[str, Any]:
         """Measure one batch, for `evaluate` and validation. Like `train_step`, under `no_grad`."""
-        return self._measured(data, training=False)[1]
+        return self._loss_and_logs(data, training=False)[1]
 
     @managed_step
     def predict_step(self, data: Any) -> Any:
         """The outputs for one batch, for `predict`."""
         return self(unpacked(data)[0], training=False)
 
-    def _loss(self, data: Any, training: bool) -> tuple[Tensor, tuple[Any, ...]]:
+    def _loss_of_batch(self, data: Any, training: bool) -> tuple[Tensor, tuple[Any, ...]]:
         """The loss, and the arguments for `compute_metrics`."""
         x, y, sample_weight = unpacked(data)
         y_pred = self(x, training=training)
@@ -151,9 +153,9 @@ class Steps(Compiling):
             raise TypeError(f"expected compute_loss to return one number, got {outline(loss)}")
         return loss, (x, y, y_pred, sample_weight)
 
-    def _measured(self, data: Any, training: bool) -> tuple[Tensor, dict[str, Any]]:
-        loss, compared = self._loss(data, training)
-        self._running_loss.confirm(finite_number(loss))
+    def _loss_and_logs(self, data: Any, training: bool) -> tuple[Tensor, dict[str, Any]]:
+        loss, compared = self._loss_of_batch(data, training)
+        self._loss_so_far.confirm(finite_number(loss))
         return loss, self.compute_metrics(*compared)
 
 

@@ -91,7 +91,7 @@ def test_class_weights_read_the_tags_of_a_crf_as_labels():
     model = nk.Sequential([layers.Dense(2), layers.CRF(2)])
     for loss in ("crf", "ctc"):
         model.compile("sgd", loss)
-        assert model._expected().targets == "labels"
+        assert model._expected_data().targets == "labels"
     model.compile("sgd", "crf")
     with pytest.raises(ValueError, match="one value a row"):
         model.fit(np.ones((2, 2, 2)), np.eye(2, dtype=int), class_weight={1: 2.0}, verbose=0)

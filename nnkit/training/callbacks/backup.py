@@ -54,7 +54,7 @@ class BackupAndRestore(Callback):
 
     _turn = 2  # a backup must find every other callback done with the batch or the epoch
     _reads_batch_logs = False
-    _run: TrainingRun
+    _training_run: TrainingRun
 
     def __init__(
         self,
@@ -74,17 +74,17 @@ class BackupAndRestore(Callback):
         return {"_unsaved_batches": self._unsaved_batches}
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        if len(self._run.listeners.of_kind(BackupAndRestore)) > 1:
+        if len(self._training_run.listeners.of_kind(BackupAndRestore)) > 1:
             raise ValueError("expected at most one BackupAndRestore among the callbacks")
-        self._folder = self._run.readable(self.backup_dir, (_LATEST, _PREVIOUS))
+        self._folder = self._training_run.readable(self.backup_dir, (_LATEST, _PREVIOUS))
         require_writable_folder(self, self._folder)
         self._remove(_UNFINISHED_SAVES)
-        data = self._run.all_data()
+        data = self._training_run.all_data()
         self._data = {role: data_description(passes) for role, passes in data.items()}
         self._digests = {role: data_digest(passes) for role, passes in data.items()}
         self._unsaved_batches = 0
         self._first_trainable: list[bool] | None = None
-        self._attributes = Attributes(self.model, self._run.listeners.by_identity())
+        self._attributes = Attributes(self.model, self._training_run.listeners.by_identity())
         self._source: Path | None = None  # of a resumed run
         self._resuming = False
         self._resume()
@@ -108,17 +108,17 @@ class BackupAndRestore(Callback):
                 self._save()
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        if self.save_freq == "epoch" or (self._run.is_over and not self.delete_checkpoint):
+        if self.save_freq == "epoch" or (self._training_run.is_over and not self.delete_checkpoint):
             self._save()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        if self.delete_checkpoint and not self._run.diverged:
+        if self.delete_checkpoint and not self._training_run.diverged:
             self._remove(_PREVIOUS, _LATEST)
             with contextlib.suppress(OSError):  # it stays if it holds anything else
                 self._folder.rmdir()
 
     def _save(self) -> None:
-        run, latest = self._run, self._folder / _LATEST
+        run, latest = self._training_run, self._folder / _LATEST
         self._first_trainable = self._first_trainable or self._trainable()
         backup = {
             "model": model_description(self.model),
@@ -160,7 +160,7 @@ class BackupAndRestore(Callback):
         extra = read_extra(path)
         if not isinstance(extra, dict) or "backup" not in extra:
             raise _OtherRun(f"BackupAndRestore: {path} is a model file but no backup; move it away")
-        run, backup, state = self._run, extra["backup"], extra["backup"]["run"]
+        run, backup, state = self._training_run, extra["backup"], extra["backup"]["run"]
         difference = self._difference(backup)
         if difference is not None and not backup["trained"]:
             return  # nothing is lost by starting afresh
@@ -196,7 +196,7 @@ class BackupAndRestore(Callback):
             print(f"resuming from {path} after {run.epoch} epochs and {run.batch} batches")
 
     def _difference(self, backup: dict[str, Any]) -> str | None:
-        run, state = self._run, backup["run"]
+        run, state = self._training_run, backup["run"]
         if not run.epochs.start <= state["epoch"] <= run.epochs.stop - bool(state["batch"]):
             return (
                 f"it has trained {state['epoch']} epochs and {state['batch']} batches, outside "
@@ -223,11 +223,11 @@ class BackupAndRestore(Callback):
     def _rehearse(self) -> None:
         """Only a step makes all weights and settles all metrics. The backup then replaces them."""
         with drawing_aside():
-            self.model.train_step(step_argument(self._run.data.first()))
+            self.model.train_step(step_argument(self._training_run.data.first()))
 
     def _restore(self, path: Path) -> None:
         self._attributes.note_objects()
         with uninterrupted():
             backup = restore(self.model, path)["backup"]
-            self._run.set_state(backup["run"])
+            self._training_run.set_state(backup["run"])
             self._attributes.set_state(backup["attributes"])

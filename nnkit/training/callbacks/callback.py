@@ -30,7 +30,7 @@ class Callback:
 
     model: Any = None
     params: Any = None
-    _run: TrainingRun | None = None  # during `fit`
+    _training_run: TrainingRun | None = None  # during `fit`
     _turn: ClassVar[int] = 0  # higher ones are called later, wherever they stand in the list
     _reads_batch_logs: ClassVar[bool] = True
     _given: tuple[tuple[Any, ...], dict[str, Any]]
@@ -45,7 +45,7 @@ class Callback:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy takes no part in the current run, which may hold generators and open files."""
-        return {name: value for name, value in vars(self).items() if name != "_run"}
+        return {name: value for name, value in vars(self).items() if name != "_training_run"}
 
     def set_model(self, model: Any) -> None:
         """Called before any hook."""
@@ -71,7 +71,7 @@ class Callback:
         return {
             name: value
             for name, value in vars(self).items()
-            if name not in ("model", "params", "_run", "_given")
+            if name not in ("model", "params", "_training_run", "_given")
             and settings.get(name.lstrip("_"), settings) is not value
             and id(value) not in objects
             and is_data(value)
@@ -134,7 +134,7 @@ class Callback:
     @property
     def _leads(self) -> bool:
         """Whether to print and write files here, and not leave it to rank 0."""
-        return self._run is None or self._run.leads
+        return self._training_run is None or self._training_run.leads
 
     def _say(self, text: object) -> None:
         if self._leads:

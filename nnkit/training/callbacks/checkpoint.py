@@ -106,7 +106,12 @@ class ModelCheckpoint(Monitoring):
 
     def _consider(self, epoch: int, logs: Logs) -> None:
         awaited = [name for name in self._fields if name.startswith("val_") and name not in logs]
-        if awaited and self.save_freq == "epoch" and self._run and self._run.skipped_validation:
+        if (
+            awaited
+            and self.save_freq == "epoch"
+            and self._training_run
+            and self._training_run.skipped_validation
+        ):
             return
         if not self.save_best_only:
             return self._save(epoch, logs)

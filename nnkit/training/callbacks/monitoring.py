@@ -32,7 +32,9 @@ class Monitoring(Callback):
         """The value, or None where this epoch has none but others do."""
         logs, owner = logs or {}, type(self).__name__
         if self.monitor not in logs:
-            validates_later = self._run is not None and self._run.skipped_validation
+            validates_later = (
+                self._training_run is not None and self._training_run.skipped_validation
+            )
             if self._seen or (validates_later and self.monitor.startswith("val_")):
                 return None
             unvalidated = self.monitor.removeprefix("val_") in logs

@@ -109,7 +109,7 @@ def _require_settable_rate(callback: Callback) -> None:
     optimizer, owner = callback.model.optimizer, type(callback).__name__
     if optimizer is None:
         raise ValueError(f"{owner}: the model has no optimizer; give one to compile")
-    if callable(optimizer._rate):
+    if callable(optimizer._rate_or_schedule):
         raise ValueError(
             f"{owner}: expected an optimizer whose learning_rate is a number, got one with a "
             "schedule, which this callback would discard"

@@ -205,11 +205,11 @@ class _InferredAccuracy(ComparingMean):
     _direction = "up"
 
     def _take(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike) -> None:
-        axis = self._loss.axis if isinstance(self._loss, Crossentropy) else -1
+        axis = self._loss_of_model.axis if isinstance(self._loss_of_model, Crossentropy) else -1
         self._add_values(item_values(self._hits, y_true, y_pred, axis), sample_weight)
 
     def _hits(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        loss: Any = self._loss
+        loss: Any = self._loss_of_model
         told = isinstance(loss, Crossentropy)
         axis = loss.axis if told else -1
         if y_true.shape != y_pred.shape:

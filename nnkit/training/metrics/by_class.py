@@ -49,7 +49,7 @@ class _ByClass(ComparingMetric):
         self._reset_variables()  # those of a subclass
 
     def _items(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike) -> _Items:
-        loss = self._loss if isinstance(self._loss, Crossentropy) else None
+        loss = self._loss_of_model if isinstance(self._loss_of_model, Crossentropy) else None
         target, scores, mask = paired(y_true, y_pred)
         same_shape = target.shape == scores.shape
         if same_shape and (scores.ndim < 2 or scores.dtype.kind != "f"):  # one number an item

@@ -67,8 +67,8 @@ class ConfusionMetric(ComparingMetric):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`real_rows`, of any scores or of checked `probabilities`."""
         prediction = as_floats(y_pred)
-        if isinstance(self._loss, Crossentropy):
-            y_true, prediction = axis_last(as_tensor(y_true), prediction, self._loss.axis)
+        if isinstance(self._loss_of_model, Crossentropy):
+            y_true, prediction = axis_last(as_tensor(y_true), prediction, self._loss_of_model.axis)
         target, scores, weights = real_rows(y_true, prediction, sample_weight)
         activation = self._pending_activation()
         if probabilities and activation is not None and prediction.squashed is None:

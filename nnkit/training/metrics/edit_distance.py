@@ -51,7 +51,7 @@ class EditDistance(ComparingMean):
 
     @property
     def _blank(self) -> int | None:
-        loss = self._loss
+        loss = self._loss_of_model
         return loss.blank if self.blank is None and isinstance(loss, CTC) else self.blank
 
     def _take(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike) -> None:

@@ -114,10 +114,10 @@ class BuiltInMean(FromFunction, ComparingMean):  # type: ignore[misc]
     def adapt_to(self, loss: Loss | None) -> None:
         super().adapt_to(loss)
         self._inherited = {}
-        if isinstance(self._loss, Crossentropy):
+        if isinstance(self._loss_of_model, Crossentropy):
             unset = {"from_logits": False, "ignore_class": None, "axis": -1}
             self._inherited = {
-                name: getattr(self._loss, name)
+                name: getattr(self._loss_of_model, name)
                 for name, default in unset.items()
                 if name in self._options and getattr(self, name) == default
             }

@@ -25,7 +25,15 @@ from ...tensor.modes import switched
 from .padding import calls_without_padding
 from .state import Variable, captured, merged_value, restored
 
-_SETTINGS = ("name", "dtype", "_arguments", "_direction", "_inherited", "_loss", "_variables")
+_SETTINGS = (
+    "name",
+    "dtype",
+    "_arguments",
+    "_direction",
+    "_inherited",
+    "_loss_of_model",
+    "_variables",
+)
 
 
 class RunningValue(float):
@@ -75,7 +83,7 @@ class Metric(Configurable):
     _direction: str | None = None  # "up" or "down": which way is better, under Keras's name
     _options: tuple[str, ...] = ()  # attributes that are settings, and so no part of the state
     _summed: tuple[str, ...] = ()  # plain attributes that add up over batches
-    _loss: Loss | None = None
+    _loss_of_model: Loss | None = None
     _updated = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -214,11 +222,11 @@ class Metric(Configurable):
         """Learn from the model's loss what its outputs are, such as logits. `compile` calls it."""
         # A subclass with its own `update_state` may already convert what it passes on.
         converts = hasattr(type(self).update_state, "__wrapped__")
-        self._loss = None if converts else loss
+        self._loss_of_model = None if converts else loss
 
     def _pending_activation(self) -> str | None:
         """What turns the outputs into probabilities, if the loss says that they are logits."""
-        loss = self._loss
+        loss = self._loss_of_model
         return loss.activation if isinstance(loss, Crossentropy) and loss.from_logits else None
 
 
@@ -232,7 +240,7 @@ class ComparingMetric(Metric):
         """Take in one batch. `sample_weight` covers its first axes: (batch,) or (batch, time)."""
         outer = checking.set(self.name)
         try:
-            if self._step_by_step and isinstance(self._loss, CTC):
+            if self._step_by_step and isinstance(self._loss_of_model, CTC):
                 raise ValueError(
                     'under a CTC loss, labels are not aligned with frames. Use "edit_distance".'
                 )

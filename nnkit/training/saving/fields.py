@@ -64,7 +64,7 @@ def fields_of(thing: Any) -> dict[str, Any]:
     if hasattr(thing, "_run_stream"):
         fields[RUN_STREAM] = thing._run_stream.__getstate__()
     if isinstance(thing, Optimizer):
-        fields[LEARNING_RATE] = thing._rate
+        fields[LEARNING_RATE] = thing._rate_or_schedule
     return fields
 
 
