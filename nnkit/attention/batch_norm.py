@@ -101,9 +101,10 @@ def _moved(
 ) -> list[Tensor]:
     """The largest sum of variances, to be checked; the new tables; and the last n reached."""
     (*tables, reached), steps = kept, len(kept[0])
+    # A scatter adds its terms one by one, and the last step's may be many thousands.
     totals, *sums = (
-        ops.scatter(n[:, None], ops.where(counts, x, 0), (steps, x.shape[1]))
-        for x in (ops.cast(counts, reached.dtype), *used)
+        ops.scatter(n[:, None], ops.where(counts, ops.cast(x, "float64"), 0), (steps, x.shape[1]))
+        for x in (counts, *used)
     )
     moved = [
         table + (1 - momentum) * ((total - totals * table) / ops.maximum(totals, 1))

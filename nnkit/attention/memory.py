@@ -71,7 +71,10 @@ class Memory(NamedTuple):
         return x if self.ranks is None else ops.take_along_axis(x, self.ranks, 1)
 
     def around(self, weights: Tensor, width: int) -> Tensor:
-        """(batch, positions, width, 1): the whole memory's `weights` near each position."""
+        """(batch, positions, width, 1): the whole memory's `weights` near each position.
+
+        The positions count on from `start`, so it does not serve a window made by `at`.
+        """
         count, before = self.real.shape[1], width // 2
         places = self.start + ops.arange(-before, count + width - 1 - before, device=weights.device)
         inside = (places >= 0) & (places < beside(weights, self.length))

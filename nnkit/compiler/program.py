@@ -39,7 +39,10 @@ class Role(Enum):
 
 @dataclass(eq=False)
 class Buffer:
-    """Row-major memory. Only the time axis, and an axis 0 of open size, may have other strides."""
+    """Row-major memory. Only the time axis, and an axis 0 of open size, may have other strides.
+
+    A generator may also accept any strides for a matrix that only its products read.
+    """
 
     role: Role
     shape: Shape

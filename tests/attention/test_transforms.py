@@ -217,6 +217,17 @@ def test_batch_norm_predicts_what_it_did_in_training_and_freezes():
         layer(x, training=True)
 
 
+@pytest.mark.parametrize(("dtype", "rows", "atol"), [("float16", 64, 1e-2), ("float32", 512, 3e-6)])
+def test_batch_norm_averages_many_steps_into_its_last_statistics(dtype, rows, atol):
+    transform = get("batch_norm", momentum=0.0, steps=1, dtype=dtype)
+    cell = TransformCell(recurrent.SimpleRNNCell(3, dtype=dtype), transform, dtype=dtype)
+    layer = recurrent.RNN(cell, return_sequences=True, dtype=dtype)
+    x = np.ones((rows, 80, 2), dtype) + np.arange(rows, dtype=dtype)[:, None, None] % 2
+    y = layer(x, training=True).numpy().astype("float64")
+    products = np.pad(y, [(0, 0), (1, 0), (0, 0)])[:, :-1] @ transform.kernel.numpy()
+    assert_allclose(transform.moving[0].numpy()[0], products.mean((0, 1)), atol=atol)
+
+
 def test_batch_norm_keeps_its_statistics_when_the_batch_holds_nan():
     layer, x = decoder(get("batch_norm", momentum=0.0)), np.array(normal(8, 6, 2))
     layer(x, training=True)
