@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -31,21 +31,32 @@ class _Modes(threading.local):
 modes = _Modes()
 
 
+def _holding(name: str, value: object) -> Iterator[None]:
+    """Ctrl-C can cut `__enter__` or `__exit__` short. A generator that is dropped still ends."""
+    own, previous = vars(modes), getattr(modes, name)
+    try:
+        own[name] = value
+        yield
+    finally:
+        own[name] = previous
+
+
 class Switch:
     """Context or decorator: one of this thread's modes has another value meanwhile."""
 
-    __slots__ = ("_name", "_previous", "_value")
+    __slots__ = ("_entered", "_name", "_value")
 
     def __init__(self, name: str, value: object) -> None:
         self._name, self._value = name, value
-        self._previous: list[object] = []
+        self._entered: list[Iterator[None]] = []
 
     def __enter__(self) -> None:
-        self._previous.append(getattr(modes, self._name))
-        setattr(modes, self._name, self._value)
+        holding = _holding(self._name, self._value)
+        next(holding)
+        self._entered.append(holding)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        setattr(modes, self._name, self._previous.pop())
+        next(self._entered.pop(), None)
 
     def __call__(self, function: _Function) -> _Function:
         @functools.wraps(function)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import nnkit as nk
+from nnkit.tensor.modes import switched
 
 w = nk.Tensor(2.0, requires_grad=True)
 
@@ -24,6 +25,24 @@ def test_no_grad_nests_decorates_and_survives_an_error():
         raise KeyError
     assert not nk.no_grad()(records)()
     assert records()
+
+
+@pytest.mark.parametrize("place", [("__enter__", "return"), ("__exit__", "call")])
+def test_ctrl_c_at_the_edge_of_a_context_leaves_no_mode_switched(place):
+    def interrupt(frame, event, _):
+        if (frame.f_code.co_name, event) == place:
+            raise KeyboardInterrupt
+
+    with switched("recording", True):  # so that a failure spoils no other test
+        try:
+            sys.setprofile(interrupt)
+            with nk.no_grad():
+                pass
+        except KeyboardInterrupt:
+            interrupted = True
+        finally:
+            sys.setprofile(None)
+        assert interrupted and records()
 
 
 def test_modes_belong_to_a_thread():
