@@ -66,7 +66,7 @@ class _InPlace(Resident):
         loop, given = recording.loop, {node: x.data for node, x in recording.arguments.items()}
         self._recording = recording
         # Two sets of carries take turns, so that a step that fails has changed nothing.
-        self._carries = [[given[x].copy() for x in loop.carries] for _ in range(2)]
+        self._carries = [[np.array(given[x], order="C") for x in loop.carries] for _ in range(2)]
         inputs = {x: np.empty((1, *x.shape), x.dtype) for x in loop.xs}
         outputs = [np.empty((1, *y.shape), y.dtype) for y in loop.ys]
         self._inputs = [inputs[x] for x in loop.xs[: len(scan.xs)]]

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,7 +18,9 @@ import pytest
 
 import nnkit as nk
 from nnkit import recurrent
+from nnkit.compiler import plans, purity
 from nnkit.compiler.cpu import interpreter, memory, runtime, threads
+from nnkit.compiler.resident import make_resident
 from tests.helpers import bytes_gained
 
 X = np.random.default_rng(0).normal(size=(24, 30, 16)).astype("float32")
@@ -96,6 +99,32 @@ def test_arrays_of_one_shape_may_change_their_strides_from_call_to_call():
     views = [base[:6, :6].copy(), base[:6, :6], base[::2, :6], base[:6, ::2], base[6:, 6:].T]
     for x in [*views, np.broadcast_to(base[0, :6], (6, 6)), *views]:
         np.testing.assert_allclose(layer(x), x @ layer.kernel.numpy(), atol=1e-5)
+
+
+def test_a_numpy_scalar_as_data_is_not_read_as_an_array():
+    scaled, weight = nk.jit(lambda x, w: x * w), nk.Tensor(2.0, requires_grad=True)
+    for expected in (1.5, 1.0):
+        weight.data = weight.data - np.float32(0.5)  # numpy gives no array for shape ()
+        assert scaled(nk.ones(2), weight).tolist() == [expected] * 2
+    nk.optim.SGD(0.25).apply([nk.Tensor(1.0)], [weight])
+    assert weight.item() == 0.75
+
+
+def test_a_resident_step_keeps_its_code_when_all_caches_forget_it():
+    def step(carry, xs):
+        return [carry[0] * 3 - xs[0]], carry[0]
+
+    start = nk.Tensor(1.0)
+    start.data = np.float32(2)
+    resident = make_resident(step, step, [start], [nk.Tensor(1.0)])
+    plan = plans.plan_for(resident._recording.loop)[0]
+    code = weakref.ref(plan.forward((False,) * len(plan.inputs), "cpu").code._code)
+    del plan
+    purity._verified.clear()
+    plans.clear_caches()
+    gc.collect()
+    assert code() is not None
+    assert [resident(np.float32(1)).item() for _ in range(3)] == [2, 5, 14]
 
 
 def test_the_floating_point_mode_is_left_alone():

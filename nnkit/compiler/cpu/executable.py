@@ -110,7 +110,7 @@ class Executable:
         key = sizes, length, time_axis, threads.get_num_threads(), saved and saved[0]
         crew, bound = runtime.crew(), self._latest.get(key)
         if bound is None or not crew.fits(bound.forms, *given):
-            bound, given = self._rebound(key, list(given))
+            bound, given = self._rebound(key, given)
         saved = saved or (bound.tape, bound.tape.lease())
         made = [*map(operator.call, bound.allocators)]
         workspace = bound.workspace.borrow()  # last, so as not to take a block that fits an output
@@ -124,9 +124,10 @@ class Executable:
         return made, saved
 
     def _rebound(
-        self, key: tuple[Any, ...], given: list[np.ndarray]
+        self, key: tuple[Any, ...], arrays: Sequence[np.ndarray]
     ) -> tuple[Binding, list[np.ndarray]]:
         """The binding for arrays unlike the last ones, and those arrays as it can take them."""
+        given = list(map(np.asarray, arrays))  # a numpy scalar has a form, but no array's fields
         forms = list(map(_form_of, given))
         bound = self._binding(*key, *forms)
         if isinstance(bound, list):
@@ -158,7 +159,7 @@ class Executable:
         def prepared(given: Mapping[Node, np.ndarray], results: Sequence[np.ndarray]) -> Any:
             arrays = workspace, workspace, *map(given.__getitem__, self.inputs), *results
 
-            def run() -> None:
+            def run(code: Any = self._code) -> None:  # the binding has only its addresses
                 _launch(runtime.crew(), bound, arrays)
                 bound.tables[_PACKERS] = 0
 
