@@ -62,7 +62,6 @@ class Layer(Owner):
     _masks_left_to_nested_layers: ClassVar[bool] = False
     _call_parameters: ClassVar[Parameters] = Parameters(frozenset(), ())
     _computes_mask: ClassVar[bool] = False
-    _call_zeroes_padding: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         refuse_taken_names(cls)
@@ -76,7 +75,6 @@ class Layer(Owner):
             if "compute_mask" not in vars(cls):
                 cls.compute_mask = Layer.compute_mask  # type: ignore[method-assign]
         cls._computes_mask = cls.compute_mask is not Layer.compute_mask
-        cls._call_zeroes_padding = hasattr(cls.call, "zeroes_padding") and not cls._computes_mask
         if "build" in vars(cls):
             cls.build = once(cls.build)  # type: ignore[method-assign]
 
@@ -214,7 +212,7 @@ class Layer(Owner):
         if mask is not None:
             if takes_mask:
                 kwargs["mask"] = mask
-            elif stepwise and self._call_zeroes_padding:
+            elif stepwise and not self._computes_mask and masking.is_zeroing_padding(self.call):
                 return self.call(inputs, *args, **kwargs)
             elif stepwise or self._computes_mask:
                 inputs = nest.map_leaves(masking.zero_padding, inputs)

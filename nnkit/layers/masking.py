@@ -15,6 +15,7 @@ from ..tensor.modes import modes
 
 _Call = TypeVar("_Call", bound=Callable[..., Any])
 _WORTH_COMPILING = 1 << 12  # elements; numpy selects fewer in the time of a compiled call
+_zeroing_calls: set[Any] = set()  # an attribute would be copied to wrappers by `functools.wraps`
 
 
 def checked_mask(mask: TensorLike, x: Tensor) -> Tensor:
@@ -99,8 +100,12 @@ def stepwise_unfused(function: Callable[[Tensor], Tensor], x: Tensor) -> Any:
 
 def zeroes_padding(call: _Call) -> _Call:
     """Marks a layer's `call` that does so itself, by `stepwise`. An override is not marked."""
-    call.zeroes_padding = True  # type: ignore[attr-defined]
+    _zeroing_calls.add(call)
     return call
+
+
+def is_zeroing_padding(method: Callable[..., Any]) -> bool:
+    return getattr(method, "__func__", None) in _zeroing_calls
 
 
 def masks_of(inputs: Any) -> Any:

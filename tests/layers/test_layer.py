@@ -1,4 +1,5 @@
 import copy
+import functools
 import threading
 
 import numpy as np
@@ -278,3 +279,16 @@ def test_an_override_of_a_built_in_call_is_given_zeros_as_padding(features):
     np.testing.assert_array_equal(layer.seen, np.nan_to_num(x.numpy()))
     np.testing.assert_array_equal(y.numpy()[..., 0], real * (features + 1))
     np.testing.assert_array_equal(nk.grad(y.sum(), [x])[0], layer.seen)
+
+
+def test_a_wrapped_or_replaced_call_does_not_pass_for_the_built_in_one():
+    class Wrapped(layers.Dense):
+        @functools.wraps(layers.Dense.call)
+        def call(self, inputs):
+            return super().call(inputs) + inputs + 1
+
+    patched = layers.Dense(1, kernel_initializer="ones")
+    patched.call = lambda x: layers.Dense.call(patched, x) + x + 1
+    for layer in (Wrapped(1, kernel_initializer="ones"), patched):
+        y = layer(np.array([[[2], [np.nan]]], "f"), mask=np.array([[True, False]]))
+        assert y.tolist() == [[[5], [0]]]
