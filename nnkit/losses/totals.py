@@ -29,26 +29,40 @@ class Totals:
     items : on a GPU, a count that depends on a mask or on weights is a float64 array of rank 0
     """
 
-    __slots__ = ("_terms", "_weights", "items")
+    __slots__ = ("_host_sum", "_terms", "_weights", "items")
+    _host_sum: Any
 
     def __init__(self, terms: Tensor, items: float | Array, weights: Tensor | None = None) -> None:
         """`weights` broadcast to the `terms`, and both are 0 for padding."""
-        plain = type(terms.data) is np.ndarray and terms.data.dtype.char in "fd"
+        values, self._host_sum = terms.data, None
+        plain = type(values) is np.ndarray and values.dtype.char in "fd" and values.shape
         if not plain or modes.trace is not None or (weights is not None and weights.requires_grad):
             terms, weights = _sum(terms, weights), None
+        else:  # at once, since the caller may go on to change the weights
+            if weights is not None:
+                values, weights = values * weights.data, wrap(weights.data)
+            self._host_sum = np.add.reduce(values, None)
         self._terms, self._weights, self.items = terms, weights, items
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.total, self.items))
 
+    def __getitem__(self, place: int) -> Any:
+        return (*self,)[place]
+
+    def __repr__(self) -> str:
+        return f"Totals(total={self.total!r}, items={self.items!r})"
+
     @property
     def total(self) -> Tensor:
         """The sum."""
-        return self._sum_over(1) if self._is_pending() else _sum(self._terms, self._weights)
+        if self._host_sum is None:
+            return self._terms
+        return self._sum_over(1) if modes.trace is None else _sum(self._terms, self._weights)
 
     def mean(self) -> Tensor:
         """total / items, or 0 if there are none."""
-        if self._is_pending():
+        if self._host_sum is not None and modes.trace is None:
             return self._sum_over(self.items or 1)
         total = self.total
         if not is_cuda(self.items):
@@ -56,16 +70,11 @@ class Totals:
         divisor = wrap(self.items + (self.items == 0))
         return total / ops.cast(divisor, np.promote_types(total.dtype, FLOAT))
 
-    def _is_pending(self) -> bool:
-        """Whether there is a sum to take on the host, and no trace that must see its ops."""
-        return bool(self._terms.data.shape) and modes.trace is None
-
     def _sum_over(self, count: float) -> Tensor:
-        """As one step of autograd, where the ops would be four."""
-        terms, shape = self._terms.data, self._terms.data.shape
+        """As one step of autograd, where the ops would be four. A trace must see the ops."""
+        shape = self._terms.data.shape
         factors = None if self._weights is None else self._weights.data
-        total = np.add.reduce(terms if factors is None else terms * factors, None)
-        result = wrap(np.asarray(total / count))
+        result = wrap(np.asarray(self._host_sum / count))
 
         def spread(grads: list[Tensor], wanted: Any) -> list[Tensor]:
             (g,), shares = grads, np.empty(shape, grads[0].data.dtype)

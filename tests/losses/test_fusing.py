@@ -94,6 +94,16 @@ def test_totals_unpack_and_their_sum_has_a_gradient():
     assert (total.item(), items, nk.grad(total, p)[0].tolist()) == (7, 2, [[1], [2]])
 
 
+def test_totals_stay_as_they_are_when_the_weights_are_refilled():
+    p, weights = nk.Tensor([1.0, 3.0], requires_grad=True), nk.Tensor([1.0, 2.0])
+    buffer = np.float32([1, 2])
+    found = [losses.MeanAbsoluteError().totals([0, 0], p, w) for w in (weights, buffer)]
+    weights.assign([5, 5])
+    buffer[:] = 5
+    assert [(totals[0].item(), totals.mean().item()) for totals in found] == [(7, 3.5)] * 2
+    assert nk.grad(found[0].total, p)[0].tolist() == [1, 2]
+
+
 def test_a_jitted_function_sees_new_values_in_a_loss_of_outside_tensors():
     y, p, loss = nk.zeros((2, 3)), nk.zeros((2, 3)), losses.MeanAbsoluteError()
     scaled = nk.jit(lambda x: x * loss(y, p))
