@@ -13,6 +13,7 @@ from ..compiler import jit
 from ..compiler.api import scan_layer
 from ..tensor.core import BOOL, INT, Tensor, TensorLike
 from ..tensor.devices import is_cuda
+from ..tensor.modes import modes
 from .masking import where_real
 from .sequence_checks import checked_labels, padded_rows, shared_mask
 
@@ -118,8 +119,9 @@ def _summing(transitions: Tensor) -> _Move:
     As a matrix product it needs an exp a tag instead of one a pair. Scores that underflow are then
     lost, which is below rounding as long as no transition is beyond a third of the range.
     """
-    values, limit = transitions._values(), math.log(np.finfo(transitions.dtype).max) / 3
-    if is_cuda(values) or not abs(values).max() <= limit:  # a GPU would have to be waited for
+    values, limit = transitions.data, math.log(np.finfo(transitions.dtype).max) / 3
+    unread = modes.trace is not None or is_cuda(values)  # a GPU would have to be waited for
+    if unread or not abs(values).max() <= limit:
         into = transitions.T
         return lambda scores: ops.logsumexp(scores[:, None] + into, 2)
     weights = ops.exp(transitions)

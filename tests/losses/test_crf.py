@@ -243,3 +243,16 @@ def test_fit_learns_what_only_transitions_can_tell(make, loss, tmp_path):
     twins = nk.load_model(tmp_path / "model.h5"), copy.deepcopy(model)
     for twin in (*twins, pickle.loads(pickle.dumps(model))):
         assert_allclose(twin.evaluate(x, y, batch_size=5, verbose=0), logs, rtol=1e-5)
+
+
+def test_a_step_that_is_given_its_transitions_compiles():
+    draw = np.random.default_rng(0).normal
+    potentials, transitions = draw(size=(2, 1, 2, 3)), draw(size=(2, 3, 3))
+
+    def step(carry, scores):
+        return carry, losses.crf_marginals(*scores)
+
+    found = nk.scan(step, nk.zeros(1), (nk.Tensor(potentials), nk.Tensor(transitions)))[1]
+    with nk.eager():
+        expected = losses.crf_marginals(potentials[1], transitions[1])
+    np.testing.assert_allclose(found[1], expected)
