@@ -89,7 +89,8 @@ def _focused(peer: Peer, surprise: Array) -> Array:
 
 
 def _focal(peer: Peer, y: Array, z: Array) -> Array:
-    return (y * _focused(peer, -peer.nn.log_softmax(z, -1))).sum(-1).mean()
+    log_p = peer.nn.log_softmax(z, -1)
+    return -_ALPHA * (y * peer.ops.square(1 - peer.xp.exp(log_p)) * log_p).sum(-1).mean()
 
 
 def _binary_terms(peer: Peer, y: Array, z: Array) -> Array:
@@ -104,6 +105,21 @@ def _binary_focal(peer: Peer, y: Array, z: Array) -> Array:
 def _balance(peer: Peer, y: Array) -> Array:
     share = y.mean()
     return peer.ops.where(y == 1, 0.5 / share, 0.5 / (1 - share))
+
+
+def _negated_cosine(peer: Peer, y: Array, p: Array) -> Array:
+    """Faster than PyTorch's and Keras's own, which divide each element."""
+    lengths = [peer.ops.linalg.vector_norm(x, axis=-1) for x in (y, p)]
+    return -((y * p).sum(-1) / (lengths[0] * lengths[1]).clip(_EPSILON)).mean()
+
+
+def _hinge(peer: Peer, y: Array, p: Array) -> Array:
+    """Keras's own spends most of its time on finding out which convention the targets follow."""
+    return peer.xp.relu(1 - y * p).mean()
+
+
+def _squared_hinge(peer: Peer, y: Array, p: Array) -> Array:
+    return peer.ops.square(peer.xp.relu(1 - y * p)).mean()
 
 
 def _categorical_hinge(peer: Peer, y: Array, p: Array) -> Array:
@@ -144,7 +160,7 @@ _CASES = {
         target=_counts,
         activation="sigmoid",
     ),
-    "CosineSimilarity": _Case(lambda peer, y, p: -peer.nn.cosine_similarity(p, y).mean()),
+    "CosineSimilarity": _Case(_negated_cosine, _negated_cosine),
     "SparseCategoricalCrossentropy": _Case(
         lambda peer, y, z: peer.nn.cross_entropy(z, y),
         lambda peer, y, z: _surprise(peer, y, z).mean(),
@@ -187,8 +203,8 @@ _CASES = {
     ),
     "GaussianKL": _Case(_gaussian_kl, _gaussian_kl),
     "GStatistic": _Case(_g_statistic, _g_statistic, _counts, options=_LOGITS),
-    "Hinge": _Case(lambda peer, y, p: (1 - y * p).relu().mean(), target=_signs),
-    "SquaredHinge": _Case(lambda peer, y, p: (1 - y * p).relu().square().mean(), target=_signs),
+    "Hinge": _Case(_hinge, _hinge, _signs),
+    "SquaredHinge": _Case(_squared_hinge, _squared_hinge, _signs),
     "CategoricalHinge": _Case(_categorical_hinge, target=_one_hot),
     "MarginRanking": _Case(
         lambda peer, y, p: peer.nn.margin_ranking_loss(*p.unbind(-1), y, margin=1),

@@ -9,6 +9,7 @@ from ..updates import EPSILON, LEARNING_RATE
 from .cases import OptimizerCase
 
 RATE = 1e-2
+_FIT_THE_CACHE = 200_000  # weights, with their gradients and slots
 
 
 class _TorchAdaMaxAvg:
@@ -59,11 +60,16 @@ def sgd(speed: float = 1.0) -> OptimizerCase:
     )
 
 
-def _adam(name: str, fastest: str, **options: float) -> OptimizerCase:
+def _unfused(weights: list[Array]) -> dict[str, bool]:
+    """On the CPU, `foreach` saves a little Python, but takes large weights out of the cache."""
+    return {"foreach": sum(w.numel() for w in weights) < _FIT_THE_CACHE}
+
+
+def _adam(name: str, form: Any = lambda _: {"fused": True}, **options: float) -> OptimizerCase:
     theirs = {"eps": EPSILON, **options}
     return OptimizerCase(
         lambda optim: getattr(optim, name)(LEARNING_RATE, epsilon=EPSILON, **options),
-        lambda optim, ws: getattr(optim, name)(ws, LEARNING_RATE, **theirs, **{fastest: True}),
+        lambda optim, ws: getattr(optim, name)(ws, LEARNING_RATE, **theirs, **form(ws)),
         lambda optax: getattr(optax, name.lower())(LEARNING_RATE, **theirs),
     )
 
@@ -82,17 +88,17 @@ CASES: dict[str, OptimizerCase] = {
     ),
     "RMSprop": OptimizerCase(  # PyTorch adds its epsilon outside the root
         lambda optim: optim.RMSprop(LEARNING_RATE, epsilon=EPSILON**2),
-        lambda optim, weights: optim.RMSprop(weights, LEARNING_RATE, 0.9, EPSILON, foreach=True),
+        lambda optim, ws: optim.RMSprop(ws, LEARNING_RATE, 0.9, EPSILON, **_unfused(ws)),
         lambda optax: optax.rmsprop(LEARNING_RATE, eps=EPSILON**2),
     ),
     "Adadelta": OptimizerCase(
         lambda optim: optim.Adadelta(RATE),
-        lambda optim, weights: optim.Adadelta(weights, RATE, 0.95, 1e-7, foreach=True),
+        lambda optim, ws: optim.Adadelta(ws, RATE, 0.95, 1e-7, **_unfused(ws)),
         lambda optax: optax.adadelta(RATE, 0.95, 1e-7, weight_decay=0),
     ),
-    "Adam": _adam("Adam", "fused"),
-    "AdamW": _adam("AdamW", "fused", weight_decay=0.1),
-    "Adamax": _adam("Adamax", "foreach"),
+    "Adam": _adam("Adam"),
+    "AdamW": _adam("AdamW", weight_decay=0.1),
+    "Adamax": _adam("Adamax", _unfused),
     "AdaMaxAvg": OptimizerCase(
         lambda optim: optim.AdaMaxAvg(LEARNING_RATE), _TorchAdaMaxAvg, _jax_adamax_avg, False
     ),
