@@ -102,7 +102,7 @@ class Arena(ExitStack):
             raise ContenderError("\n".join(failures))
         for name, found in results.items():
             for row, ours, theirs in zip(rows, results[OURS], found, strict=True):
-                require_equal(name, ours, theirs, WORKLOADS[row.workload].tolerance)
+                require_equal(name, ours, theirs, WORKLOADS[row.workload].allowed_error(row))
         return list(results)
 
     def _race(self, entries: list[tuple[str, Row]]) -> dict[tuple[str, Row], float]:

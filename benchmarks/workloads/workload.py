@@ -77,6 +77,10 @@ class Workload:
         """The time of a call is divided by this."""
         return self.steps_a_call
 
+    def allowed_error(self, row: Row) -> float:
+        """The `tolerance`, unless that differs by row."""
+        return self.tolerance
+
     def problem(self, size: Shape) -> Problem:
         """The arrays that all contenders start from."""
         raise NotImplementedError

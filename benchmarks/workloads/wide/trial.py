@@ -54,8 +54,6 @@ class Gain(layers.Layer):
 class Trial(Workload):
     """`subject` is "layer", "loss" or "optimizer". A row's variant names the interface."""
 
-    tolerance = 2e-2  # training is compared by the small change that it makes to the output
-
     def __init__(
         self, subject: str, layer: LayerCase, loss: LossCase, optimizer: OptimizerCase
     ) -> None:
@@ -65,6 +63,11 @@ class Trial(Workload):
 
     def steps(self, row: Row) -> int:
         return 1 if row.variant == "call" else _BATCHES[self.sizes.index(row.size)]
+
+    def allowed_error(self, row: Row) -> float:
+        """Training is compared by the small change that it makes to the output."""
+        trains = row.variant in ("loop", "fit") or self.subject == "optimizer"
+        return 2e-2 if trains else 1e-3
 
     def problem(self, size: Shape) -> Problem:
         return _problem(self, size)
