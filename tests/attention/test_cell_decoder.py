@@ -295,7 +295,8 @@ def test_a_trained_model_reverses_sequences(tmp_path):
     decoder = recurrent.RNN(attention.ConditionalGRUCell(32), return_sequences=True, name="decoder")
     outputs = decoder(embedding(previous), constants=[encoder(embedding(source))])
     model = nk.Model([source, previous], layers.Dense(9, "softmax", name="readout")(outputs))
-    model.compile(nk.optim.Adam(0.01), "sparse_categorical_crossentropy")
+    rate = nk.optim.schedules.CosineDecay(0.01, 12 * 32)  # at a constant one, the loss has spikes
+    model.compile(nk.optim.Adam(rate), "sparse_categorical_crossentropy")
     inputs = [words[100:], [np.r_[START, target[:-1]] for target in targets[100:]]]
     model.fit(inputs, targets[100:], epochs=12, verbose=0)
     model.save(tmp_path / "model.h5")

@@ -261,7 +261,8 @@ def penalties_on_activity():
     cell = recurrent.SimpleRNNCell(3, activity_regularizer=of_the_mean)
     rnn = recurrent.RNN(cell, return_sequences=True)
     model = tagger(each, layers.Dense(4, "tanh", activity_regularizer=of_the_mean), rnn)
-    return model, plain(), rows(WORDS, TAGS, shuffle=False)
+    gentle = optim.SGD(0.05, momentum=0.5)  # these penalties are stiff, and would magnify rounding
+    return model, plain(gentle), rows(WORDS, TAGS, shuffle=False)
 
 
 class Costly(recurrent.SimpleRNNCell):
