@@ -11,9 +11,10 @@ import sys
 from collections.abc import Callable, Collection
 
 import nnkit as nk
+from nnkit.compiler.cpu.threads import usable_cpus
 
 from .contenders import OURS, PEERS, installed
-from .race import Arena, usable_cores
+from .race import Arena
 from .rows import GPU_ROWS
 from .tables import TABLES, Report
 from .workloads import SPEED_ROWS
@@ -75,7 +76,7 @@ def _gpu_obstacle(options: argparse.Namespace) -> str:
 
 def main() -> int:
     """Run what the command line selects, and return the exit status."""
-    cores = usable_cores()
+    cores = sorted(usable_cpus())
     options = _parser(len(cores)).parse_args()
     on_gpu = options.device == "cuda"
     if on_gpu and (obstacle := _gpu_obstacle(options)):

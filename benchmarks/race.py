@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -20,12 +19,6 @@ _ROUNDS_FOR_ALL = 2
 _STARTS = 5
 _CLEARLY_SLOWER = 1.4
 _SHORT_ROUNDS, _SHORT_TURN_SECONDS = 3, 0.015
-
-
-def usable_cores() -> list[int]:
-    """Those that this process may run on."""
-    can_pin = hasattr(os, "sched_getaffinity")
-    return sorted(os.sched_getaffinity(0) if can_pin else range(os.cpu_count() or 1))
 
 
 class Arena(ExitStack):

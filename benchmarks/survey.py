@@ -11,8 +11,10 @@ import statistics
 import sys
 from collections.abc import Callable
 
+from nnkit.compiler.cpu.threads import usable_cpus
+
 from .markdown import heading, line, ms
-from .race import Arena, usable_cores
+from .race import Arena
 from .rows import Row
 from .worker import ContenderError
 from .workloads.wide import FAMILIES, WORKLOADS
@@ -68,7 +70,7 @@ def main() -> int:
     sizes = [options.size] if options.size else _SIZES[: 1 if options.quick else 2]
     ratios: Ratios = {}
     failed = False
-    with Arena(len(usable_cores()), options.quick) as arena:
+    with Arena(len(usable_cpus()), options.quick) as arena:
         for family, trials in FAMILIES.items():
             names = [x for x in trials if not options.names or {x, family} & {*options.names}]
             if names:
